@@ -13,7 +13,7 @@ import pytest
 
 from vmrlib import progress
 from vmrlib.errors import VmrlibError
-from vmrlib.report import outputs
+from vmrlib.report import escaping, outputs
 from vmrlib.report.outputs import Outputs, read_manifest, say, show_source
 
 AWKWARD = ["<script>", "$x^2$", "100%", "=1+1", "[0, 1) a_b & {c} \\ ~ #", "β ≥ 0.5 ± λ", r"$\nope$"]
@@ -57,6 +57,7 @@ def test_a_table_is_rounded_for_readers_and_exact_in_csv(out, shown, tmp_path):
     tex = (tmp_path / "scores.tex").read_text()
     assert r"vslnet & plain & 33.3 & -- & 3720 \\" in tex
     assert r" & dea & 40.0 & 0.00 & 12 \\" in tex
+    assert "{test\\_ood} \\\\\n\\cmidrule(lr){3-5}\n" in tex
     for text in (tex, shown[0]["text/html"]):
         assert "Rests on: real annotations, published." in text
     assert "<td>–</td>" in shown[0]["text/html"]
@@ -79,17 +80,19 @@ def test_a_file_name_stays_text_in_csv(out, tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_latex_compiles_with_booktabs_alone(out, tmp_path):
+def test_latex_compiles_and_fits_the_page(out, tmp_path):
     out.table("scores", scores(), **ABOUT)
     out.table("words", awkward(), **ABOUT)
-    out.table("signs", pd.DataFrame({"all": list(outputs._LATEX)}), **ABOUT)
-    body = r"\input{scores}\input{words}\input{signs}"
+    out.table("signs", pd.DataFrame({"all": list(escaping._LATEX)}), **ABOUT)
+    out.table("large", pd.DataFrame(np.ones((80, 30))), **ABOUT)
+    body = r"\input{scores}\input{words}\input{signs}\input{large}"
     (tmp_path / "paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{body}\end{{document}}"
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
     )
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "paper.tex"]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert result.returncode == 0, result.stdout
+    assert "Overfull" not in result.stdout and "too large" not in result.stdout
 
 
 def test_a_figure_is_shown_once_and_carries_its_basis(out, shown, tmp_path):

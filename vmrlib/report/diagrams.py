@@ -26,7 +26,7 @@ Boxes = Mapping[str, tuple[float, float, str, str]]  # name -> x, y, text, kind
 
 def _diagram(boxes: Boxes, paths: Sequence[str], headings: Mapping[str, float]) -> Figure:
     """Boxes, joined by arrows along each path of names."""
-    fig, ax = plt.subplots(figsize=(11, 4.6))
+    fig, ax = plt.subplots(figsize=(9.6, 4.4))
     drawn = {
         name: ax.text(
             x, y, text, ha="center", va="center", size=9, bbox={"boxstyle": "round,pad=0.5", **_KINDS[kind]}

@@ -20,8 +20,9 @@ from matplotlib.transforms import Bbox
 
 from vmrlib.errors import VmrlibError
 from vmrlib.files import replacing
-from vmrlib.report.escaping import keep_dollars, latex, map_text, spreadsheet
+from vmrlib.report.escaping import keep_dollars, map_text, spreadsheet
 from vmrlib.report.style import use_style
+from vmrlib.report.tex import latex_table
 from vmrlib.version import VERSION
 
 LABELS = ("real annotations", "generated annotations", "simulated features", "real features", "published")
@@ -50,22 +51,15 @@ class Outputs:
         decimals: int | Mapping[Any, int] = 2,
         seeds: Sequence[int] | None = None,
     ) -> None:
-        """Show `frame`, and write `name`.csv with every digit and `name`.tex (booktabs) rounded.
+        """Show `frame`, and write `name`.csv with every digit and `name`.tex rounded.
 
         `decimals` is one number, or one for each column that should differ from 2.
         """
         entry = self._entry(name, (".csv", ".tex"), caption, rests_on, seeds)
         caption = f"{caption} {_basis(entry['data'])}"
         index, shown = _has_index(frame), _for_readers(frame, decimals)
-        alignment = "".join("r" if pd.api.types.is_numeric_dtype(kind) else "l" for kind in frame.dtypes)
-        tex = map_text(shown, latex).to_latex(
-            index=index,
-            escape=False,
-            multirow=False,  # would need a second LaTeX package
-            multicolumn_format="c",
-            column_format="l" * (index * frame.index.nlevels) + alignment,
-            caption=latex(caption),
-            label=f"tab:{name}",
+        tex = latex_table(
+            shown, frame.dtypes.map(pd.api.types.is_numeric_dtype).tolist(), index, name, caption
         )
         with (
             replacing(self.folder / f"{name}.csv") as first,

@@ -5,10 +5,11 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 
 # Okabe and Ito's palette, which readers with the common kinds of colour blindness can tell apart.
+# Its vermilion is darkened, since thin lines of it pass for the orange.
 COLOURS = {
     "plain": "#0072B2",
     "shuffle": "#E69F00",
-    "dea": "#D55E00",
+    "dea": "#A63603",
     "diversified": "#009E73",
     "blind": "#999999",
     "published": "#CC79A7",
