@@ -10,6 +10,7 @@ import pytest
 from vmrlib.errors import VmrlibError
 from vmrlib.report import claims, evidence
 from vmrlib.report.outputs import read_manifest, read_table, update_manifest
+from vmrlib.report.scores import table, under
 
 ROOT = Path(__file__).parents[1]
 PUBLIC = ROOT / "figures" / "public"
@@ -54,6 +55,7 @@ def test_differences_add_errors_in_quadrature_on_the_right_side():
         ("DEA helps on a resplit", [41.48 - 41.22, 41.48 - 34.10, 26.89 - 24.85, 21.44 - 20.03]),
         ("DEA carries over to CLIP and DETR models", [2.07, 2.85, 3.18, 2.53]),
         ("ReDis is less biased than a resplit", [45.32, 21.99, 3.23, 1.66, 4.49, 16.96]),
+        ("ReDis lowers ViGA's bias most", [35.76 - 25.295, 35.76 - 33.255]),
         ("The method helps out of distribution", [44.61 - 39.60, 25.89 - 20.49]),
         ("The method is the state of the art", [44.61 - 43.12, 25.89 - 25.27]),
         ("Either extra loss alone harms", [49.69 - 48.63, 49.69 - 48.96]),
@@ -71,6 +73,30 @@ def test_a_gain_over_the_base_keeps_its_paired_interval(verdicts):
     assert verdicts.loc["Augmentation alone helps", ["ours", "low", "high"]].tolist() == pytest.approx(
         expected
     )
+
+
+@pytest.mark.parametrize(
+    ("under_redis", "lead", "expected"),
+    [
+        (70, 5, ("supported", 1)),
+        (90, 5, ("not supported", 1)),
+        (90, -5, ("supported", 1)),
+        (79.9, 5, ("inconclusive", 0)),
+    ],
+)
+def test_a_claim_about_lower_bias_follows_the_measured_bias(tmp_path, under_redis, lead, expected):
+    cells = {}
+    for protocol, ratio, gain in ("Traditional", 80, 0), ("ReDis", under_redis, lead):
+        cells["Mine", protocol, "ViGA"] = {("bias ratio", "ours"): ratio}
+        cells["Mine", protocol, "ViGA + DEA"] = under(
+            "gain from DEA", {"R1@0.5": gain, "low": gain - 1, "high": gain + 1}
+        )
+    table(cells, "data set", "protocol", "model").to_csv(tmp_path / "kong_table1.csv")
+    update_manifest(tmp_path, {"kong_table1": read_manifest(PUBLIC)["kong_table1"]})
+    found = claims.claims(tmp_path).droplevel("paper")
+    assert tuple(found.loc["DEA helps more where bias is lower", ["verdict", "of"]]) == expected
+    assert found.loc["ReDis is less biased than the usual split", "for"] == (under_redis == 70)
+    assert found.loc["ReDis lowers Charades' bias more than ActivityNet's", "of"] == 0
 
 
 def test_a_score_is_judged_only_on_real_features(verdicts, tmp_path):

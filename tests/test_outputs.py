@@ -74,6 +74,11 @@ def test_text_stays_text_in_tables(out, shown, tmp_path):
     assert (lines[0], lines[3], lines[4]) == ("'@<i>%,'=a_b", "100%,100%", "'=1+1,'=1+1")
 
 
+def test_a_metric_in_prose_is_not_an_email_address(shown):
+    outputs.say("dR1@0.5 rose")
+    assert shown == [{"text/markdown": r"dR1\@0.5 rose", "text/plain": "dR1@0.5 rose"}]
+
+
 def test_a_file_name_stays_text_in_csv(out, tmp_path):
     out.table("files", pd.DataFrame({"file": [Path("=1+1")]}), **ABOUT)
     assert (tmp_path / "files.csv").read_text() == "file\n'=1+1\n"

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy import stats
 from toys import CPU, TINY, toy_corpus
 
 from vmrlib.data.annotations import Annotations
@@ -225,6 +226,26 @@ def test_cells_average_seeds_and_pair_queries():
     assert list(gain(ours, theirs).values()) == pytest.approx([10, 10, 10, 0])
     gains = pd.DataFrame([[2, 1, 3], [-1, -3, 1], [-4, -5, -3], [5, 4, 6]], columns=["gain", "low", "high"])
     assert tally(gains).startswith("higher in 2, lower in 1 and not told apart in 1 of 4")
+    assert tally(gains.iloc[[0, 3]]) == "higher in 2 of 2 comparisons (from +2.0 to +5.0 points)"
+    assert tally(gains.iloc[[1]]) == "not told apart, at -1.0 points (-3.0 to +1.0)"
+
+
+def test_intervals_allow_for_the_luck_of_the_seed():
+    def bounds(values):
+        cells = summary([pd.DataFrame({"R1@0.5": row}) for row in values], metrics=["R1@0.5"])
+        return cells["ours", "low"], cells["ours", "high"]
+
+    # Where videos do not differ, it is Student's interval.
+    means = np.array([30.0, 31, 35])
+    assert bounds(np.outer(means, np.ones(50))) == pytest.approx(
+        stats.t.interval(0.95, 2, 32, stats.sem(means))
+    )
+    # With both kinds of noise, it covers the true mean of zero, which videos alone would not.
+    rng = np.random.default_rng(0)
+    trials = [rng.normal(0, 2, (3, 1)) + rng.normal(0, 7, 50) for _ in range(200)]
+    covered = np.mean([low < 0 < high for low, high in map(bounds, trials)])
+    by_videos = np.mean([low < 0 < high for low, high in (bounds([t.mean(axis=0)]) for t in trials)])
+    assert by_videos < 0.88 and covered >= 0.95
 
 
 @pytest.mark.parametrize(("factor", "filler"), [(0.5, "blank"), (2, "blank"), (3, "footage")])

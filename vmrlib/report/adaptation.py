@@ -15,7 +15,7 @@ from vmrlib.data.text import ORDER_WORDS, stem, tokenize
 from vmrlib.edits.length import diversify
 from vmrlib.edits.time_map import without_features
 from vmrlib.methods import Diversified
-from vmrlib.metrics import interval
+from vmrlib.report.scores import estimate
 from vmrlib.runs.result import Result
 from vmrlib.runs.store import reproducibly
 
@@ -51,8 +51,12 @@ def augmented_moments(annotations: Annotations, method: Diversified, seed: int =
 class Domains(NamedTuple):
     points: np.ndarray  # (n, 2), for videos that the probe was not fitted on
     kinds: np.ndarray  # (n,) original, shortened or lengthened
-    accuracy: float  # per cent; 50 is chance
-    bounds: tuple[float, float]  # of its 95% interval over videos
+    right: pd.Series  # (n,) by video: 100 where the probe is right, and 0 where not
+
+    @property
+    def accuracy(self) -> float:
+        """In per cent; 50 is chance."""
+        return self.right.mean()
 
 
 def domains(result: Result, seed: int = 0) -> Domains:
@@ -91,10 +95,11 @@ def domains(result: Result, seed: int = 0) -> Domains:
     kinds = np.concatenate([np.full(len(partner_kinds), "original"), partner_kinds])
     points = np.column_stack([along, across @ widest])
     right = 100 * ((along > 0) == (kinds != "original"))
-    bounds = interval(right, np.tile(samples.first_row[queries][~fitting], 2))
-    return Domains(points / points.std(axis=0), kinds, right.mean(), bounds)
+    sources = np.tile(samples.first_row[queries][~fitting], 2)
+    return Domains(points / points.std(axis=0), kinds, pd.Series(right, sources))
 
 
-def accuracies(probes: Mapping[str, Domains]) -> pd.DataFrame:
-    rows = [(found.accuracy, *found.bounds) for found in probes.values()]
-    return pd.DataFrame(rows, pd.Index(list(probes), name="training"), ["accuracy", "low", "high"])
+def accuracies(probes: Mapping[str, Sequence[Domains]]) -> pd.DataFrame:
+    """Each training's probe, averaged over seeds."""
+    rows = [estimate([found.right for found in seeds], "accuracy") for seeds in probes.values()]
+    return pd.DataFrame(rows, pd.Index(list(probes), name="training")).clip(0, 100)

@@ -52,12 +52,15 @@ def _spaced(size: tuple[float, float]) -> Figure:
     return plt.figure(figsize=size, layout=ConstrainedLayoutEngine(hspace=0.1))
 
 
-def plot_densities(densities: Mapping[str, np.ndarray], columns: int = 3) -> Figure:
+def plot_densities(densities: Mapping[str, np.ndarray], columns: int = 3, same_scale: bool = False) -> Figure:
     """A panel for each titled density."""
     rows = ceil(len(densities) / columns)
     fig = _spaced((3.1 * columns, 3.4 * rows - 0.3))
     for place, (title, probabilities) in enumerate(densities.items(), start=1):
         draw_density(fig.add_subplot(rows, columns, place), probabilities, title)
+    if same_scale:
+        images = [ax.images[0] for ax in fig.axes]
+        plt.setp(images, clim=(0, max(image.get_clim()[1] for image in images)))
     return fig
 
 

@@ -15,7 +15,6 @@ from vmrlib.report.evidence import (
     NotSaved,
     Tables,
     estimates,
-    first,
     minus,
     negated,
     rows,
@@ -23,9 +22,11 @@ from vmrlib.report.evidence import (
     votes,
 )
 from vmrlib.report.outputs import LABELS
-from vmrlib.report.scores import HEADLINE
+from vmrlib.report.scores import BLIND, HEADLINE
 
 KONG, REN = "Kong et al.", "Ren et al."
+BIAS_ERROR = 1.0  # bias has no sampling interval; the choice of grid moves it by up to about this
+_SOURCES = {"Charades-CD": "Charades-STA", "ActivityNet-CD": "ActivityNet"}
 
 
 class Claim(NamedTuple):
@@ -49,8 +50,8 @@ def _guesser(tables: Tables, name: str, column: str = HEADLINE) -> pd.DataFrame:
     return estimates(rows(tables["model_bias_check"], "guesser", name), column)
 
 
-def _text_over_chance(tables: Tables, resplit: bool) -> pd.DataFrame:
-    return minus(_blind(tables, "text", resplit), _guesser(tables, "random pick, all"))
+def _over_chance(tables: Tables, method: str = "text", resplit: bool = True) -> pd.DataFrame:
+    return minus(_blind(tables, method, resplit), _guesser(tables, "random pick, all"))
 
 
 def _words_over_position(tables: Tables) -> pd.DataFrame:
@@ -64,40 +65,51 @@ def _untrained_viga(tables: Tables) -> pd.DataFrame:
 def _bias_foretells(tables: Tables) -> pd.DataFrame:
     pair = "random pick, ViGA", "random pick, all"
     lead = minus(*(_guesser(tables, name) for name in pair))
-    more_biased = minus(*(_guesser(tables, name, "model bias") for name in pair))["value"] > 0
-    return pd.concat([lead[more_biased], negated(lead[~more_biased])])
+    return _signed(lead, minus(*(_guesser(tables, name, "model bias") for name in pair)))
 
 
-def _resplit_model_bias(tables: Tables) -> pd.DataFrame:
-    # The paper shows this for its first data set alone.
-    after, before = (
-        estimates(first(rows(tables["redis_bias_ratios"], "protocol", p), "data set"), ("ours", "model bias"))
-        for p in ("Resplit", "Traditional")
-    )
-    return minus(after, before)
+def _signed(evidence: pd.DataFrame, change_in_bias: pd.DataFrame) -> pd.DataFrame:
+    """Each comparison, turned round where bias went the other way, and left out where it hardly changed."""
+    change = change_in_bias["value"].reindex(evidence.index)
+    return pd.concat([evidence[change > BIAS_ERROR], negated(evidence[change < -BIAS_ERROR])])
+
+
+def _bias_fall(tables: Tables, name: str, column: tuple[str, str], before: str, after: str) -> pd.DataFrame:
+    """A measure of bias under one protocol less that under another. A resplit is paired with its source."""
+    table = tables[name].rename(index=_source, level="data set")
+    parts = []
+    for protocol in before, after:
+        part = rows(table, "protocol", protocol)
+        bias = estimates(part, column, part.get((column[0], "published"), np.nan))
+        parts.append(bias.assign(low=bias["value"] - BIAS_ERROR, high=bias["value"] + BIAS_ERROR))
+    return minus(*parts)
+
+
+def _source(title: str) -> str:
+    return _SOURCES.get(title, title.removesuffix(", resplit"))
+
+
+def _figure2(kind: str, before: str, after: str) -> Callable[[Tables], pd.DataFrame]:
+    return lambda tables: _bias_fall(tables, "redis_bias_ratios", ("ours", kind), before, after)
 
 
 def _ratio_fall(tables: Tables, protocol: str = "Traditional") -> pd.DataFrame:
-    """The fall in bias ratio from a protocol to ReDis. Resplits are paired with their sources in order."""
-    ratios = []
-    for name in protocol, "ReDis":
-        part = rows(tables["kong_table1"]["bias ratio"], "protocol", name)
-        places = {title: place for place, title in enumerate(part.index.unique("data set"))}
-        part = part.rename(index=places, level="data set")
-        ratios.append(estimates(part, "ours", part.get("published", np.nan)))
-    return minus(*ratios)
+    return _bias_fall(tables, "kong_table1", ("bias ratio", "ours"), protocol, "ReDis")
 
 
 def _viga_falls_most(tables: Tables) -> pd.DataFrame:
-    fall = _ratio_fall(tables)
-    return pd.concat(
-        minus(rows(fall, "model", "ViGA"), rows(fall, "model", m)) for m in ("VSLNet", "Shuffle")
-    )
+    fall = _ratio_fall(tables).groupby("model").mean()
+    return _first_over_rest(fall.reindex(["ViGA", "VSLNet", "Shuffle"]))
 
 
-def _first_falls_most(tables: Tables) -> pd.DataFrame:
+def _first_over_rest(evidence: pd.DataFrame) -> pd.DataFrame:
+    rest = evidence.iloc[1:]
+    return minus(evidence.iloc[[0] * len(rest)].set_axis(rest.index), rest).dropna(subset="value")
+
+
+def _charades_falls_most(tables: Tables) -> pd.DataFrame:
     fall = _ratio_fall(tables)
-    return minus(rows(fall, "data set", 0), rows(fall, "data set", 1))
+    return minus(*(rows(fall, "data set", title) for title in _SOURCES.values()))
 
 
 def _no_redis_shortcut(tables: Tables) -> pd.DataFrame:
@@ -117,24 +129,38 @@ def _dea(tables: Tables, *protocols: str, name: str = "kong_table1") -> pd.DataF
 
 
 def _dea_where_less_biased(tables: Tables) -> pd.DataFrame:
-    return minus(_dea(tables, "ReDis"), _dea(tables, "Traditional"))
+    lead = minus(_dea(tables, "ReDis"), _dea(tables, "Traditional"))
+    lead = lead.rename(index=lambda model: model.removesuffix(" + DEA"), level="model")
+    return _signed(lead, _ratio_fall(tables))
 
 
-def _lead(name: str, variant: str, *others: str) -> Callable[[Tables], pd.DataFrame]:
-    """One variant against each of some others, in a table whose rows end with the variant."""
+def _small_weights_help(tables: Tables) -> pd.DataFrame:
+    gains = estimates(tables["kong_fig5"], ("gain", "mIoU"))  # over the smallest weight
+    return gains[(gains.index > 0) & (gains.index <= 1) & (gains.index.min() == 0)]
+
+
+def _weight_one_is_best(tables: Tables) -> pd.DataFrame:
+    return negated(estimates(tables["kong_fig5"], ("gain over λ = 1", "mIoU")))
+
+
+def _gain(name: str, rival: str, *variants: str) -> Callable[[Tables], pd.DataFrame]:
+    """Each variant's paired gain over a rival, in a table whose rows end with the variant."""
 
     def evidence(tables: Tables) -> pd.DataFrame:
         table = tables[name]
-        level, title = str(table.index.names[-1]), next(t for t in table.columns.unique(0) if "gain" in t)
-        gains = table[title].fillna(0)  # the base run's row has none
-        gains = estimates(gains, HEADLINE, _published(table))
-        return pd.concat(minus(rows(gains, level, variant), rows(gains, level, other)) for other in others)
+        if f"gain over {rival}" not in table:
+            raise NotSaved(f"{name}'s gain over {rival}")
+        level = str(table.index.names[-1])
+        gains = estimates(table, (f"gain over {rival}", HEADLINE), _published(table))
+        theirs = _published(rows(table, level, rival))
+        parts = [rows(gains, level, variant) for variant in variants]
+        return pd.concat(part.assign(published=part["published"] - theirs) for part in parts)
 
     return evidence
 
 
-def _against(name: str, base: str, *variants: str) -> Callable[[Tables], pd.DataFrame]:
-    return lambda tables: negated(_lead(name, base, *variants)(tables))
+def _loss(name: str, rival: str, *variants: str) -> Callable[[Tables], pd.DataFrame]:
+    return lambda tables: negated(_gain(name, rival, *variants)(tables))
 
 
 def _diversified(tables: Tables, split: str) -> pd.DataFrame:
@@ -161,9 +187,18 @@ def _any_threshold(tables: Tables) -> pd.DataFrame:
     return estimates(tables["ren_fig3"], ("gain", "R1@0.3"))
 
 
+def _middle_thresholds(tables: Tables) -> pd.DataFrame:
+    sweep = estimates(tables["ren_fig3"], ("ours", "R1@0.3"))
+    betas_s = sweep.index.get_level_values("β (s)")
+    inside = (betas_s >= 5) & (betas_s <= 20)
+    return minus(*(sweep[part].groupby("edit").mean() for part in (inside, ~inside)))
+
+
 def _longer_is_harder(tables: Tables) -> pd.DataFrame:
-    plain = estimates(rows(tables["ren_lengths"], "training", "plain"), ("ours", HEADLINE))
-    return minus(rows(plain, "factor", 1), rows(plain, "factor", 2))
+    # A moment is a smaller target in a longer video, for a guesser too.
+    lengths = estimates(tables["ren_lengths"], ("ours", HEADLINE))
+    margin = minus(*(rows(lengths, "training", name) for name in ("plain", BLIND)))
+    return minus(rows(margin, "factor", 1), rows(margin, "factor", 2))
 
 
 def _domains_align(tables: Tables) -> pd.DataFrame:
@@ -172,60 +207,73 @@ def _domains_align(tables: Tables) -> pd.DataFrame:
 
 
 _ALL_OF_DEA = "growth + replay + fair"
+_PAIRS = "growth + replay", "growth + fair", "replay + fair"
 _LOSSES, _EDITS = ("with domain loss", "with divergence loss"), ("shortened only", "lengthened only")
 _kong, _ren = partial(Claim, KONG), partial(Claim, REN)
 # fmt: off
 CLAIMS = (
     _kong("A model can score well without the video", "Figure 1", "text over a random span",
-          partial(_text_over_chance, resplit=False), "none"),
-    _kong("ViGA's candidates let it score untrained", "Figure 1", "untrained ViGA over untrained VSLNet",
-          _untrained_viga),
+          partial(_over_chance, resplit=False), "none"),
+    _kong("Untrained, ViGA beats VSLNet", "argued", "its lead", _untrained_viga),
     _kong("Model bias foretells the score without training", "eq. 2-5",
           "random picks: the more biased candidate set over the other", _bias_foretells, "none"),
-    _kong("Resplitting leaves data bias", "Figure 2", "text over a random span, on resplits",
-          partial(_text_over_chance, resplit=True), "none"),
-    _kong("Resplitting raises model bias", "Figure 2", "rise in model bias", _resplit_model_bias, "none"),
+    _kong("Resplitting leaves data bias", "Figure 2", "prior over a random span, on resplits",
+          partial(_over_chance, method="prior"), "none"),
+    _kong("A resplit can still be guessed", "argued", "text over a random span, on resplits",
+          _over_chance, "none"),
+    _kong("Resplitting raises model bias", "Figure 2", "rise in model bias",
+          _figure2("model bias", "Resplit", "Traditional"), "none"),
+    _kong("ReDis lowers data bias", "Figure 2", "fall in data bias",
+          _figure2("data bias", "Traditional", "ReDis")),
+    _kong("ReDis lowers model bias", "Figure 2", "fall in model bias",
+          _figure2("model bias", "Traditional", "ReDis")),
     _kong("ReDis is less biased than the usual split", "Table 1", "fall in bias ratio", _ratio_fall),
     _kong("ReDis is less biased than a resplit", "Table 1", "fall in bias ratio",
           partial(_ratio_fall, protocol="Resplit")),
-    _kong("ReDis lowers ViGA's bias most", "Table 1", "its fall in bias ratio, over the others'",
+    _kong("ReDis lowers ViGA's bias most", "Table 1", "its mean fall in bias ratio, over the others'",
           _viga_falls_most),
     _kong("ReDis lowers Charades' bias more than ActivityNet's", "Table 1",
-          "the first data set's fall in bias ratio, over the second's", _first_falls_most),
+          "one fall in bias ratio over the other", _charades_falls_most),
     _kong("A score under ReDis shows real matching", "argued",
           "the best fixed span over a model with no query", _no_redis_shortcut),
     _kong("DEA helps on the usual split", "Table 1", "gain", lambda tables: _dea(tables, "Traditional")),
     _kong("DEA helps on a resplit", "Table 1", "gain", lambda tables: _dea(tables, "Resplit")),
     _kong("DEA helps under ReDis", "Table 1", "gain", lambda tables: _dea(tables, "ReDis")),
-    _kong("DEA helps more where bias is lower", "Table 1", "gain under ReDis, over the usual split's",
-          _dea_where_less_biased),
-    _kong("Growth alone helps ViGA", "Table 2", "gain", _lead("kong_table2", "growth", "base run")),
-    _kong("The fair loss helps at λ = 1", "Figure 5", "DEA over growth and replay",
-          _lead("kong_table2", _ALL_OF_DEA, "growth + replay")),
+    _kong("DEA helps more where bias is lower", "Table 1",
+          "gain under the less biased of ReDis and the usual split, over the other", _dea_where_less_biased),
+    _kong("Growth alone helps ViGA", "Table 2", "gain", _gain("kong_table2", "base run", "growth")),
+    _kong("Any two of DEA's parts help ViGA", "Table 2", "gain", _gain("kong_table2", "base run", *_PAIRS)),
+    _kong("The fair loss adds to the other two", "Table 2", "DEA over growth and replay",
+          _gain("kong_table2", "growth + replay", _ALL_OF_DEA)),
+    _kong("Any λ up to 1 beats none", "Figure 5", "gain in mIoU", _small_weights_help),
+    _kong("λ = 1 is best", "Figure 5", "its mIoU over each other weight's", _weight_one_is_best),
     _kong("DEA carries over to CLIP and DETR models", "Table 3", "gain",
           lambda tables: _dea(tables, "Traditional", "ReDis", name="kong_table3")),
     _ren("A query's words give its place away", "Figures 1 and 4", "text over prior", _words_over_position),
-    _ren("Models do worse at unfamiliar lengths", "argued", "unedited videos over ones twice as long",
-         _longer_is_harder),
+    _ren("Models do worse at unfamiliar lengths", "argued",
+         "fall in the margin over text, at twice the length", _longer_is_harder),
     _ren("Varying the length beats shuffling", "argued", "diversified over shuffle",
-         _lead("methods_by_structure", "diversified", "shuffle")),
+         _gain("methods_by_structure", "shuffle", "diversified")),
     _ren("The method helps in distribution", "Table I", "gain in dR1@0.5",
          partial(_diversified, split="iid")),
     _ren("The method helps out of distribution", "Table I", "gain in dR1@0.5",
          partial(_diversified, split="ood")),
     _ren("The method is the state of the art", "Table I", "dR1@0.5 over the best other published method",
          _state_of_the_art, "real"),
-    _ren("Augmentation alone helps", "Table II", "gain", _lead("ren_table2", "augmentation only", "plain")),
+    _ren("Augmentation alone helps", "Table II", "gain", _gain("ren_table2", "plain", "augmentation only")),
     _ren("Either extra loss alone harms", "Table II", "augmentation alone, over it with one loss",
-         _lead("ren_table2", "augmentation only", *_LOSSES)),
+         _loss("ren_table2", "augmentation only", *_LOSSES)),
     _ren("Both extra losses together help", "Table II", "the method over augmentation alone",
-         _lead("ren_table2", "diversified", "augmentation only")),
-    _ren("The domain loss aligns the features", "argued", "fall in a probe's accuracy", _domains_align),
-    _ren("Either edit alone helps", "Table III", "gain", _against("ren_table3", "plain", *_EDITS)),
+         _gain("ren_table2", "augmentation only", "diversified")),
+    _ren("The domain loss makes the edit harder to detect", "argued", "fall in a probe's accuracy",
+         _domains_align),
+    _ren("Either edit alone helps", "Table III", "gain", _gain("ren_table3", "plain", *_EDITS)),
     _ren("Both edits beat either", "Table III", "the method over one edit",
-         _lead("ren_table3", "diversified", *_EDITS)),
+         _loss("ren_table3", "diversified", *_EDITS)),
     _ren("The gain holds across thresholds", "Figure 3", "gain in R1@0.3", _any_threshold),
-    _ren("The method helps every structure", "Table IV", "gain", _lead("ren_table4", "diversified", "plain")),
+    _ren("β from 5 to 20 is best", "Figure 3", "mean R1@0.3 in that range, over outside it",
+         _middle_thresholds),
+    _ren("The method helps every structure", "Table IV", "gain", _gain("ren_table4", "plain", "diversified")),
 )
 # fmt: on
 

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
-import numpy as np
 import pandas as pd
 
 from vmrlib.bias.resplit import resplit
@@ -16,7 +15,7 @@ from vmrlib.report.scores import (
     HEADLINE,
     Group,
     Row,
-    Scores,
+    averaged,
     blind_scores,
     gain,
     in_words,
@@ -176,11 +175,6 @@ def train_contest(
     return study.train(runs, also=[View("test", WrongVideo())])
 
 
-def _mean_of(models: Sequence[Scores]) -> Scores:
-    """Several models' scores, averaged query by query for each seed."""
-    return [seed[0] * 0 + np.mean(seed, axis=0) for seed in zip(*models, strict=True)]
-
-
 def contest(study: Study, groups: Groups) -> pd.DataFrame:
     """Each method against plain training, for each model and on average, beside blind baselines."""
     rows: dict[tuple[str, str, str], Row] = {}
@@ -197,7 +191,7 @@ def contest(study: Study, groups: Groups) -> pd.DataFrame:
                 rows.setdefault((title, "no model", name), {}).update(summary(blind, label, metrics, main=""))
             found = {key: scores(group, view) for key, group in own.items()}
             for method in dict.fromkeys(method for _, method in own):
-                found[AVERAGE, method] = _mean_of([found[key] for key in own if key[1] == method])
+                found[AVERAGE, method] = averaged([found[key] for key in own if key[1] == method])
             for (model, method), seeds in found.items():
                 row = rows.setdefault((title, model, method), {})
                 row |= summary(seeds, label, metrics, main="")

@@ -27,6 +27,7 @@ _SHAPES = {
     "kong_table1": (2, 3),
     "kong_table2": (2, 2),
     "kong_table3": (2, 3),
+    "kong_fig5": (2, 1),
     "ren_table1": (2, 3),
     "ren_table2": (2, 2),
     "ren_table3": (2, 2),
@@ -61,13 +62,8 @@ def rows(frame: pd.DataFrame, level: str, *labels: Any) -> pd.DataFrame:
     return frame[frame.index.get_level_values(level).isin(labels)].droplevel(level)
 
 
-def first(frame: pd.DataFrame, level: str) -> pd.DataFrame:
-    """The rows with the level's first label."""
-    return rows(frame, level, *frame.index.unique(level)[:1])
-
-
 def estimates(cells: pd.DataFrame, column: Any, published: Any = np.nan) -> pd.DataFrame:
-    """A column, with the `low` and `high` beside it. A value with none, such as a bias ratio, is exact."""
+    """A column, with the `low` and `high` beside it. A value with none is taken as exact."""
     if isinstance(column, tuple):
         cells, column = cells.get(column[0], cells[[]]), column[1]
     value = cells.get(column, pd.Series(np.nan, cells.index))

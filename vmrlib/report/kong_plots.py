@@ -14,7 +14,7 @@ from vmrlib.edits.time_map import TimeMap
 from vmrlib.report.bias_plots import draw_density
 from vmrlib.report.kong_tables import PROTOCOLS
 from vmrlib.report.run_plots import draw_interval
-from vmrlib.report.scores import reversed_view
+from vmrlib.report.scores import BLIND, reversed_view
 from vmrlib.report.style import COLOURS
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import View
@@ -78,7 +78,10 @@ def plot_fair_weights(sweep: pd.DataFrame) -> Figure:
     """Kong's Figure 5, from `fair_weight_sweep`."""
     fig, axes = plt.subplots(1, 2, figsize=(8.5, 3))
     for ax, metric in zip(axes, ("mIoU", "R1@0.5"), strict=True):
-        draw_interval(ax, range(len(sweep)), sweep[metric], COLOURS["dea"], metric)
+        draw_interval(ax, range(len(sweep)), sweep[metric], COLOURS["dea"], "dea")
+        for label, colour, dashes in ("base run", "plain", "--"), (BLIND, "blind", ":"):
+            ax.axhline(sweep[label, metric].iloc[0], color=COLOURS[colour], ls=dashes, label=label)
         ax.set_xticks(range(len(sweep)), [f"{weight:g}" for weight in sweep.index])
         ax.set(xlabel="λ, the fair loss's weight", ylabel=f"{metric} under ReDis (%)")
+    fig.legend(*axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
     return fig

@@ -1,8 +1,6 @@
 """The tables of Kong et al.'s ReDis and DEA experiments, from stored answers."""
 
 from collections.abc import Mapping
-from functools import reduce
-from operator import add
 
 import numpy as np
 import pandas as pd
@@ -20,6 +18,7 @@ from vmrlib.report.scores import (
     Row,
     Scores,
     answers,
+    averaged,
     blind_scores,
     gain,
     reversed_view,
@@ -183,9 +182,12 @@ def ablation(study: Study, bases: Mapping[str, Group], variants: Mapping[tuple, 
             if name == dataset:
                 after = scores(group, "redis")
                 parts = [part for part, on in zip(PARTS, switches, strict=True) if on]
-                row = summary(after) | gain(after, before, "gain over base")
-                quoted = _published(dataset, "viga", "redis", dea=True) if all(switches) else {}
-                rows[title, " + ".join(parts) or "fine-tuning alone"] = row | quoted
+                row = summary(after) | gain(after, before, "gain over base run")
+                if all(switches):
+                    unfair = scores(variants[dataset, True, True, False], "redis")
+                    row |= gain(after, unfair, "gain over growth + replay")
+                    row |= _published(dataset, "viga", "redis", dea=True)
+                rows[title, " + ".join(parts) or "fine-tuning alone"] = row
     return table(rows, "data set", "second stage")
 
 
@@ -194,8 +196,7 @@ def main_effects(study: Study, variants: Mapping[tuple, Group]) -> pd.DataFrame:
     seeds, rows = {key: scores(group, "redis") for key, group in variants.items()}, {}
 
     def mean(dataset: str, place: int, state: bool) -> Scores:
-        chosen = [frame for key in seeds if (key[0], key[place]) == (dataset, state) for frame in seeds[key]]
-        return [reduce(add, chosen) / len(chosen)]
+        return averaged([own for key, own in seeds.items() if (key[0], key[place]) == (dataset, state)])
 
     for dataset in dict.fromkeys(key[0] for key in variants):
         for place, part in enumerate(PARTS, start=1):
@@ -205,13 +206,18 @@ def main_effects(study: Study, variants: Mapping[tuple, Group]) -> pd.DataFrame:
     return table(rows, "data set", "part")
 
 
-def fair_weight_sweep(groups: Mapping[float, Group]) -> pd.DataFrame:
-    """Figure 5's numbers: the ReDis scores at each lambda, and their paired gain over the smallest."""
+def fair_weight_sweep(groups: Mapping[float, Group], base: Group) -> pd.DataFrame:
+    """Figure 5's numbers: ReDis scores at each lambda, gains over the smallest and 1, and two baselines."""
     seeds = {weight: scores(group, "redis") for weight, group in sorted(groups.items())}
     first = seeds[min(seeds)]
+    metrics = HEADLINE, "mIoU"
+    references = summary(scores(base, "redis"), "base run", metrics, main="")
+    references |= summary(blind_scores(base, "redis"), BLIND, metrics, main="")
     rows = {
-        weight: {k: v for m in (HEADLINE, "mIoU") for k, v in summary(own, m, [m], main=m).items()}
+        weight: {k: v for m in metrics for k, v in summary(own, m, [m], main=m).items()}
         | gain(own, first, metric="mIoU")
+        | (gain(own, seeds[1], "gain over λ = 1", "mIoU") if weight != 1 and 1 in seeds else {})
+        | references
         for weight, own in seeds.items()
     }
     return table(rows, "λ")

@@ -68,12 +68,12 @@ class Outputs:
             _write_csv(frame, first)
             second.write_text(tex, encoding="utf-8")
         update_manifest(self.folder, {name: entry})
-        _show(name, caption, shown.to_html(index=index, border=0), shown.to_string(index=index) + "\n")
+        _show(name, caption, _html(shown, index), shown.to_string(index=index) + "\n")
         if other := self._namesake(name, ".csv"):
             theirs = read_table(other, frame.columns.nlevels, index * frame.index.nlevels)
             if not isinstance(decimals, int):  # the other table can have columns that this one lacks
                 decimals = dict.fromkeys(theirs, max(decimals.values(), default=2)) | dict(decimals)
-            _show_namesake(other, _for_readers(theirs, decimals).to_html(index=index, border=0))
+            _show_namesake(other, _html(_for_readers(theirs, decimals), index))
 
     def figure(
         self,
@@ -167,7 +167,8 @@ def update_manifest(folder: Path, entries: Mapping[str, dict[str, Any] | None]) 
 def say(text: str) -> None:
     """Show Markdown, for prose that quotes computed numbers."""
     text = inspect.cleandoc(text)
-    display({"text/markdown": text, "text/plain": text}, raw=True)
+    markdown = re.sub(r"(?<=R\d)@", r"\\@", text)  # or JupyterLab takes R1@0.5 for an email address
+    display({"text/markdown": markdown, "text/plain": text}, raw=True)
 
 
 def show_source(*objects: Any) -> None:
@@ -179,6 +180,12 @@ def show_source(*objects: Any) -> None:
 
 def _basis(data: Sequence[str]) -> str:
     return f"Rests on: {', '.join(data)}." if data else "Schematic: rests on no data."
+
+
+def _html(cells: pd.DataFrame, index: bool) -> str:
+    # JupyterLab would put a title over the last of its columns, as if it covered no others.
+    ruled = '" style="text-align: center; border-bottom: 1px solid gray">'
+    return cells.to_html(index=index, border=0).replace('" halign="left">', ruled)
 
 
 def _show(name: str, caption: str, table_html: str = "", table_text: str = "") -> None:

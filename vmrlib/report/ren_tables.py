@@ -50,8 +50,8 @@ def discounted_recall(study: Study, groups: Groups) -> pd.DataFrame:
     return table(rows, "data set", "source", "method")
 
 
-def variants(study: Study, groups: Groups) -> pd.DataFrame:
-    """Tables II to IV: R@1 on the main test split, each variant against plain training of its model."""
+def variants(study: Study, groups: Groups, rival: str = "plain") -> pd.DataFrame:
+    """Tables II to IV: R@1 on the main test split, each variant against plain training and `rival`."""
     rows = {}
     for dataset in dict.fromkeys(key[0] for key in groups):
         own = {(model, variant): group for (name, model, variant), group in groups.items() if name == dataset}
@@ -60,8 +60,9 @@ def variants(study: Study, groups: Groups) -> pd.DataFrame:
         for (model, variant), group in own.items():
             seeds = scores(group)
             row = summary(seeds) | under("published", published.ren_scores(dataset, model, variant))
-            if variant != "plain":
-                row |= gain(seeds, scores(own[model, "plain"]), "gain over plain")
+            for other in dict.fromkeys(("plain", rival)):
+                if variant not in ("plain", other):
+                    row |= gain(seeds, scores(own[model, other]), f"gain over {other}")
             rows[title, MODEL_TITLES[model], variant] = row
     return table(rows, "data set", "model", "training")
 
@@ -104,4 +105,8 @@ def methods_by_structure(study: Study, dataset: str, groups: Mapping[tuple[str, 
             )
             if method != "plain":
                 row |= gain(seeds, scores(groups[model, "plain"], view), f"{split} gain")
+    for model, method in groups:
+        if method == "diversified" and (model, "shuffle") in groups:
+            pair = scores(groups[model, method]), scores(groups[model, "shuffle"])
+            rows[MODEL_TITLES[model], method] |= gain(*pair, "gain over shuffle")
     return table(rows, "model", "method")

@@ -1,4 +1,4 @@
-"""From runs to table cells: means over seeds, intervals over videos, paired gains, and words for them."""
+"""From runs to table cells: means over seeds, intervals, paired gains, and words for them."""
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from vmrlib.bias import blind
 from vmrlib.metrics import HEADLINE_METRICS, interval
@@ -16,11 +17,8 @@ from vmrlib.runs.run import View
 
 HEADLINE = "R1@0.5"
 BLIND = "text (blind)"
-METHOD = (
-    "Scores are in per cent and averaged over seeds; checkpoints are chosen by validation mIoU. Low and high "
-    "bound a 95% bootstrap interval over test videos, paired for gains; it leaves out variation "
-    "between seeds."
-)
+INTERVAL = "Intervals are at 95%, over test videos and, if there are several, over seeds; gains are paired."
+METHOD = f"Scores are in per cent, averaged over seeds, at the epoch of best validation mIoU. {INTERVAL}"
 
 Group = Sequence[Result]  # one run for each seed
 Scores = list[pd.DataFrame]  # for each seed, one row a query
@@ -47,6 +45,11 @@ def scores(group: Group, test: str | View = "original") -> Scores:
     return [score(part) for part in answers(group, test)]
 
 
+def averaged(groups: Sequence[Scores]) -> Scores:
+    """Several groups' scores on the same queries, averaged query by query for each seed."""
+    return [seed[0] * 0 + np.mean(seed, axis=0) for seed in zip(*groups, strict=True)]
+
+
 @lru_cache(maxsize=16)
 def _text_fractions(corpus: Corpus, split: str) -> np.ndarray:
     return blind.text(corpus.splits["train"], corpus.splits[split]) / corpus.splits[split].duration_s[:, None]
@@ -65,11 +68,16 @@ def blind_scores(group: Group, test: str | View = "original", baseline: str = "t
     return results
 
 
-def _estimate(values: Sequence[pd.Series], name: str) -> dict[str, float]:
-    per_query = np.mean(values, axis=0)
-    low, high = interval(per_query, values[0].index)
-    spread = {"seed sd": np.std([seed.mean() for seed in values], ddof=1)} if len(values) > 1 else {}
-    return {name: per_query.mean(), "low": low, "high": high, **spread}
+def estimate(values: Sequence[pd.Series], name: str) -> dict[str, float]:
+    """The mean over seeds. A bootstrap over videos and Student's interval over seeds add in quadrature."""
+    per_query, seeds = np.mean(values, axis=0), len(values)
+    mean, (low, high) = per_query.mean(), interval(per_query, values[0].index)
+    if seeds == 1:
+        return {name: mean, "low": low, "high": high}
+    deviation = np.std([seed.mean() for seed in values], ddof=1)
+    luck = stdtrit(seeds - 1, 0.975) * deviation / seeds**0.5
+    below, above = np.hypot([mean - low, high - mean], luck)
+    return {name: mean, "low": mean - below, "high": mean + above, "seed sd": deviation}
 
 
 def summary(
@@ -79,14 +87,14 @@ def summary(
     row: dict[str, float] = {}
     for metric in metrics:
         values = [seed[metric] for seed in seeds]
-        row |= _estimate(values, metric) if metric == main else {metric: float(np.mean(values))}
-    return under(title, row)
+        row |= estimate(values, metric) if metric == main else {metric: float(np.mean(values))}
+    return under(title, {name: np.clip(value, 0, 100) for name, value in row.items()})
 
 
 def gain(seeds: Scores, against: Scores, title: str = "gain", metric: str = HEADLINE) -> Row:
     """The paired difference, over the seeds that both have."""
     differences = [a[metric] - b[metric].to_numpy() for a, b in zip(seeds, against, strict=False)]
-    return under(title, _estimate(differences, metric))
+    return under(title, estimate(differences, metric))
 
 
 def paired(group: Group, against: Group) -> pd.Series:
@@ -116,7 +124,7 @@ def quoted(frame: pd.DataFrame) -> list[str]:
 
 def in_words(cells: pd.Series) -> str:
     """A gain and its interval, from the cells under one title."""
-    return f"{cells.iloc[0]:+.1f} points ({cells['low']:+.1f} to {cells['high']:+.1f})"
+    return f"{cells.iloc[0]:+z.1f} points ({cells['low']:+.1f} to {cells['high']:+.1f})"
 
 
 def tally(gains: pd.DataFrame) -> str:
@@ -125,7 +133,9 @@ def tally(gains: pd.DataFrame) -> str:
     if gains.empty:
         return "not measured on these data sets"
     above, below, values = (gains["low"] > 0).sum(), (gains["high"] < 0).sum(), gains.iloc[:, 0]
-    return (
-        f"higher in {above}, lower in {below} and not told apart in {len(gains) - above - below} "
-        f"of {len(gains)} comparisons (from {values.min():+.1f} to {values.max():+.1f} points)"
-    )
+    counts = {"higher": above, "lower": below, "not told apart": len(gains) - above - below}
+    if len(gains) == 1:
+        return f"{max(counts, key=counts.__getitem__)}, at {in_words(gains.iloc[0])}"
+    *others, last = (f"{outcome} in {count}" for outcome, count in counts.items() if count)
+    listed = f"{', '.join(others)} and {last}" if others else last
+    return f"{listed} of {len(gains)} comparisons (from {values.min():+.1f} to {values.max():+.1f} points)"

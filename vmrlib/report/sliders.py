@@ -88,8 +88,8 @@ def beta(data: Corpus | Annotations) -> Slider:
             f"partners, β = {beta_s:g} s": partners,
             "both together": np.concatenate([original, partners]),
         }
-        return plot_densities({title: density(moments) for title, moments in panels.items()})
+        return plot_densities({title: density(moments) for title, moments in panels.items()}, same_scale=True)
 
     return Slider(
-        widgets.FloatSlider(10, min=1, max=60, step=1, readout_format="g", description="β (s)"), draw
+        widgets.FloatSlider(10, min=1, max=60, step=1, readout_format=".0f", description="β (s)"), draw
     )
