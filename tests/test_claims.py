@@ -55,7 +55,7 @@ def test_differences_add_errors_in_quadrature_on_the_right_side():
         ("DEA helps on a resplit", [41.48 - 41.22, 41.48 - 34.10, 26.89 - 24.85, 21.44 - 20.03]),
         ("DEA carries over to CLIP and DETR models", [2.07, 2.85, 3.18, 2.53]),
         ("ReDis is less biased than a resplit", [45.32, 21.99, 3.23, 1.66, 4.49, 16.96]),
-        ("ReDis lowers ViGA's bias most", [35.76 - 25.295, 35.76 - 33.255]),
+        ("ReDis lowers ViGA's bias most", (56.21 + 15.32 - np.array([33.99 + 16.59, 32.06 + 34.51])) / 2),
         ("The method helps out of distribution", [44.61 - 39.60, 25.89 - 20.49]),
         ("The method is the state of the art", [44.61 - 43.12, 25.89 - 25.27]),
         ("Either extra loss alone harms", [49.69 - 48.63, 49.69 - 48.96]),
@@ -139,16 +139,26 @@ def test_the_readme_and_the_docs_quote_the_committed_results(verdicts):
     gains = contest["test gain"].xs("average", level="model").dropna()
     for value, low, high in gains[["R1@0.5", "low", "high"]].to_numpy():
         assert f"{value:+.1f} ({low:+.1f} to {high:+.1f})" in methods
+    counts = [read_table(folder / "claims.csv", 1, 2)["verdict"].value_counts() for folder in folders]
+    for name in evidence.VERDICTS:
+        (line,) = (line for line in methods.splitlines() if line.startswith(f"| {name} |"))
+        assert line.endswith(f"| {' | '.join(str(count.get(name, 0)) for count in counts)} |")
 
     recipe = gains["R1@0.5"].xs("recipe", level="method")
     text = read_table(PUBLIC / "blind_baselines.csv", 1, 3)["R1@0.5"]["ActivityNet", "val_2", "text"]
     leak = read_table(PUBLIC / "redis_readings.csv", 2, 2)["ours", "R1@0.5"]["annotated times"]
-    count = verdicts["verdict"].value_counts()
+    count = counts[0]
+    real_leak = read_table(folders[1] / "redis_readings.csv", 2, 2)["gain over best fixed span"]
+    lead = real_leak.loc["annotated times"].loc["trained on it without queries"]
+    assert lead["low"] < 0 and f"its lead is {lead.iloc[0]:.1f} points" in readme
+    assert verdicts.loc["DEA helps on a resplit", "for"] == 0
+    assert not verdicts.filter(like="The method helps", axis=0)["for"].any()
     for quoted in (
         f"alone scores {text:.1f} on ActivityNet",
         f"no query scores {leak['trained on it without queries']:.1f}",
         f"{recipe['Charades-CD']:.1f} points on Charades-CD and {recipe['ActivityNet-CD']:.1f} on",
         f"{recipe['Charades-CLIP, resplit']:.1f} on a resplit",
+        f"the papers' {len(verdicts)} [claims]",
         f"support {count['supported']} and do not support {count['not supported']}",
     ):
         assert quoted in readme
