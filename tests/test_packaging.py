@@ -26,7 +26,7 @@ LAYERS = [
     "models",
     "methods",
     "runs",
-    "report.style report.escaping report.outputs profiles",
+    "report.style report.escaping report.tex report.outputs profiles",
     "study",
     "report",
     "commands execution reproduction",

@@ -240,11 +240,11 @@ def test_intervals_allow_for_the_luck_of_the_seed():
     assert bounds(np.outer(means, np.ones(50))) == pytest.approx(
         stats.t.interval(0.95, 2, 32, stats.sem(means))
     )
-    # With both kinds of noise, it covers the true mean of zero, which videos alone would not.
+    # With both kinds of noise, it covers the true mean of 50, which videos alone would not.
     rng = np.random.default_rng(0)
-    trials = [rng.normal(0, 2, (3, 1)) + rng.normal(0, 7, 50) for _ in range(200)]
-    covered = np.mean([low < 0 < high for low, high in map(bounds, trials)])
-    by_videos = np.mean([low < 0 < high for low, high in (bounds([t.mean(axis=0)]) for t in trials)])
+    trials = [rng.normal(50, 2, (3, 1)) + rng.normal(0, 7, 50) for _ in range(200)]
+    covered = np.mean([low < 50 < high for low, high in map(bounds, trials)])
+    by_videos = np.mean([low < 50 < high for low, high in (bounds([t.mean(axis=0)]) for t in trials)])
     assert by_videos < 0.88 and covered >= 0.95
 
 
