@@ -5,31 +5,31 @@ channels:
   - conda-forge
   - nodefaults
 dependencies:
-  - python>=3.11
-  - cloudpickle>=3
-  - filelock>=3.13
-  - h5py>=3.10
-  - ipykernel>=6.29
-  - ipython>=8.20
+  - python>=3.14
+  - cloudpickle>=3.1
+  - filelock>=4.7
+  - h5py>=3.16
+  - ipykernel>=7.4
+  - ipython>=9.19
   - ipywidgets>=8.1
   - jinja2>=3.1
-  - jupyter_client>=8.6
-  - jupyterlab>=4
-  - loky>=3.4
-  - matplotlib>=3.8
-  - nbclient>=0.10
-  - nbformat>=5.10
-  - numpy>=2
-  - pandas>=2.2
-  - papermill>=2.6
-  - pooch>=1.8
-  - psutil>=5.9
-  - safetensors>=0.4
-  - scipy>=1.13
+  - jupyter_client>=8.10
+  - jupyterlab>=4.7
+  - loky>=3.7
+  - matplotlib>=3.11
+  - nbclient>=0.11
+  - nbformat>=5.11
+  - numpy>=2.6
+  - pandas>=3.1
+  - papermill>=2.7
+  - pooch>=1.9
+  - psutil>=7.2
+  - safetensors>=0.8
+  - scipy>=1.18
   - seaborn>=0.13
-  - threadpoolctl>=3
-  - pytorch>=2.11
-  - tqdm>=4.66
+  - threadpoolctl>=3.8
+  - pytorch>=2.16
+  - tqdm>=4.70
   - tyro>=1
   - pip
   - pip:

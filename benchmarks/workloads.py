@@ -69,7 +69,7 @@ class Workload:
     profile: str = "paper"
     rehearse: bool = False  # a pass is so short that preparing kernels would be much of the first one
 
-    def sized_for(self, setup: Setup) -> "Workload":
+    def sized_for(self, setup: Setup) -> Workload:
         if setup.toy:
             sizes = {"batch_size": TOY_BATCH_SIZE, "prediction_batch_size": TOY_BATCH_SIZE}
             return replace(self, profile="demo", clip_dim=8, batches=2, **sizes)

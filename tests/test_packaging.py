@@ -72,7 +72,7 @@ def test_every_import_is_a_declared_dependency():
 def test_environment_yml_matches_pyproject():
     listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     on_conda = ["py" + line if Requirement(line).name == "torch" else line for line in DEPENDENCIES]
-    assert listed == ["python>=3.11", *on_conda, "pip", {"pip": ["-e ."]}]
+    assert listed == ["python>=3.14", *on_conda, "pip", {"pip": ["-e ."]}]
 
 
 def test_audit_and_evaluate_do_not_import_torch(tmp_path, write):

@@ -12,7 +12,7 @@ from vmrlib.data.generator import generate
 from vmrlib.data.simulation import SimulatedFeatures
 from vmrlib.data.text import StemVectors
 from vmrlib.edits.time_map import TimeMap
-from vmrlib.methods.plain import Step
+from vmrlib.methods.base import Step
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.profile import Profile
 from vmrlib.runs.protocols import Reversed

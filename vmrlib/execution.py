@@ -56,7 +56,7 @@ def _sets_parameters(source: str) -> bool:
     try:
         lines: list[Any] = ast.parse(source).body
         values = {line.targets[0].id: ast.literal_eval(line.value) for line in lines}
-    except (SyntaxError, ValueError, AttributeError):
+    except SyntaxError, ValueError, AttributeError:
         return False
     return set(values) == {"PROFILE", "OPTIONS"}
 

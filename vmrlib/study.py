@@ -4,24 +4,21 @@ import sys
 from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from vmrlib.data.annotations import Dataset
 from vmrlib.errors import VmrlibError
 from vmrlib.files import working_folder
-from vmrlib.methods.plain import Plain
+from vmrlib.methods.base import Method, Plain
 from vmrlib.models.viga import ViGA
 from vmrlib.report.outputs import Outputs
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.executor import Store
 from vmrlib.runs.loading import corpus_of, dataset_of
 from vmrlib.runs.profile import Profile, find_profile
-from vmrlib.runs.protocols import Original
+from vmrlib.runs.protocols import Protocol
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, View
 from vmrlib.runs.store import warn_of_mixed_precision
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 class Study:
@@ -134,18 +131,20 @@ class Study:
             self._corpora[name], self._feature_reports[name] = found
         return self._corpora[name]
 
-    def runs(self, model: str, dataset: str, method: Plain | None = None) -> list[Run]:
+    def runs(self, model: str, dataset: str, method: Method | None = None) -> list[Run]:
         """A run for each seed, at the profile's size and schedule. `dataclasses.replace` changes any part."""
         settings = self.profile.architecture(model, dataset), self.profile.schedule(model, dataset)
         return [Run(self.corpus(dataset), *settings, method or Plain(), seed) for seed in self.seeds]
 
     def second_stage(
-        self, bases: Sequence[Result], method: Plain, protocol: Original | None = None
+        self, bases: Sequence[Result], method: Method, protocol: Protocol | None = None
     ) -> list[Run]:
         """Continue each base on its own reversed data, unless `protocol` says otherwise."""
         return [self.profile.second_stage(base, method, protocol) for base in bases]
 
-    def train(self, runs: Mapping[Key, Sequence[Run]], also: Sequence[View] = ()) -> dict[Key, list[Result]]:
+    def train[Key: Hashable](
+        self, runs: Mapping[Key, Sequence[Run]], also: Sequence[View] = ()
+    ) -> dict[Key, list[Result]]:
         """Finish the runs in parallel, reusing stored ones, and answer their test splits and `also`."""
         flat = [run for group in runs.values() for run in group]
         folders = self._runs.complete(

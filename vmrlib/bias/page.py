@@ -25,7 +25,7 @@ EXAMPLES = 2
 _COLOURS = colormaps["YlGnBu"]  # pale where there is nothing, which suits print
 
 
-def render(audit: "Audit", files: Mapping[str, str]) -> str:
+def render(audit: Audit, files: Mapping[str, str]) -> str:
     """The page. `files` names what was read, by role. Users' text is escaped, and enters no image."""
     splits = {"train": audit.train, "test": audit.test}
     densities = {

@@ -30,7 +30,7 @@ from vmrlib.errors import VmrlibError
 from vmrlib.progress import Progress
 from vmrlib.runs.corpus import Corpus, Samples
 from vmrlib.runs.folder import NewFolder
-from vmrlib.runs.protocols import Original, Reversed, Shifted
+from vmrlib.runs.protocols import Protocol, Reversed, Shifted
 from vmrlib.runs.saved import kind_widths
 
 GENERATED_FORMAT = 1
@@ -80,7 +80,7 @@ def generate(
     check_seed(seed)
     given = as_annotations(annotations, durations)
     if protocol == "redis":
-        edit: Original = _redis(given if train is None else as_annotations(train, durations), predictions)
+        edit: Protocol = _redis(given if train is None else as_annotations(train, durations), predictions)
     elif protocol != "shift":
         raise VmrlibError(f"There is no protocol {protocol!r}; choose redis or shift.")
     elif predictions is None and train is None:
@@ -150,7 +150,7 @@ def _redis(annotations: Annotations, predictions: PathLike | None) -> Reversed:
     return Reversed(reverse_density(prediction_density(spans)))
 
 
-def _batches(samples: Samples, edit: Original, seed: int) -> Iterator[tuple[np.ndarray, TimeMap, TimeMap]]:
+def _batches(samples: Samples, edit: Protocol, seed: int) -> Iterator[tuple[np.ndarray, TimeMap, TimeMap]]:
     """Row numbers, with their videos before and after the edit."""
     draws = np.random.default_rng(seed).random(len(samples))
     with Progress(len(samples), "writing") as progress:

@@ -23,7 +23,7 @@ from vmrlib.data.readers import PathLike
 from vmrlib.data.text import Glove
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import Evaluation, evaluate
-from vmrlib.methods import DEA, METHODS, Plain
+from vmrlib.methods import METHODS, Method
 from vmrlib.metrics import HEADLINE_METRICS, interval
 from vmrlib.models.base import Architecture
 from vmrlib.runs import saved
@@ -102,7 +102,7 @@ def train(
     model: str | Architecture,
     out: PathLike,
     *,
-    method: str | Plain = "plain",
+    method: str | Method = "plain",
     glove: PathLike | None = None,
     query_features: Features | None = None,
     speech: Features | None = None,
@@ -160,8 +160,9 @@ def train(
     if sized.max_clips != architecture.max_clips:
         schedule = limits.within_memory(schedule, sized, feeder.samples["train"])
         found += f"\nThe model takes up to {sized.max_clips} clips, in batches of {schedule.batch_size}."
-    run = Run(corpus, sized, schedule, method, seed)
-    saved.describe(run)  # a setting that cannot be saved should stop us before training
+    run = Run(corpus, sized, schedule, method.first_stage or method, seed)
+    # A setting that cannot be saved should stop us before training.
+    saved.describe(run.then(method, run.protocol) if method.first_stage else run)
     for name, split in given.items():
         note(summary(split, name))
     lost = [line for name in splits for line in limits.losses(sized, feeder, name)]
@@ -169,8 +170,8 @@ def train(
     note("\n".join([found, *lost, *ceiling, *_leak(*splits.values())]))
 
     with folder.filling(resumable=True) as scratch:
-        if isinstance(method, DEA):
-            run = settings.second_stage(_finished(replace(run, method=Plain()), store), method)
+        if method.first_stage:
+            run = settings.second_stage(_finished(run, store), method)
         result = _finished(run, store)
         training = _validated(result, folder.path, given["val"], ceiling)
         saved.write(result, scratch)

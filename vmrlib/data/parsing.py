@@ -98,7 +98,7 @@ def number(value: Any, what: str) -> float:
     """A finite number, written as one or as text."""
     try:
         result = math.nan if isinstance(value, bool) else float(value)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         result = math.nan
     if not math.isfinite(result):
         raise ValueError(f"{what} must be a finite number, not {shown(value)}")
@@ -139,7 +139,7 @@ def sentence(value: Any) -> str:
 def padded(rows: Sequence[Sequence[Sequence[float]]], columns: int) -> np.ndarray:
     """Lists of varying length as (n, longest, columns), filled out with NaN."""
     lengths = np.array([len(row) for row in rows])
-    table = np.full((len(rows), max(1, lengths.max()), columns), np.nan)
+    table = np.full((len(rows), int(lengths.max(initial=1)), columns), np.nan)
     items = np.array([item for row in rows for item in row], dtype=float).reshape(-1, columns)
     table[np.arange(table.shape[1]) < lengths[:, None]] = items
     return table

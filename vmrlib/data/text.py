@@ -84,7 +84,7 @@ class Glove(InputFile):
                 try:
                     vector = np.array(values, dtype=np.float32).reshape(dim)
                 except ValueError:
-                    vector = np.array(np.nan)
+                    vector = np.full(1, np.nan, np.float32)
                 if not np.isfinite(vector).all():
                     raise VmrlibError(f"{self.path}, line {number}: expected a word and {dim} numbers.")
                 if word in wanted:

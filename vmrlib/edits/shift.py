@@ -68,7 +68,7 @@ class Donors:
         self.place = np.argsort(self.by_duration)
         # Wide enough to reach past the queries of any one video.
         self.span = min(
-            len(video), max(int(self.NEIGHBOUR_SHARE * len(video)), 8 * np.bincount(self.video).max())
+            len(video), max(int(self.NEIGHBOUR_SHARE * len(video)), 8 * int(np.bincount(self.video).max()))
         )
         self.asked = signatures(tokens)
         self.shown = np.zeros((self.video.max() + 1, self.asked.shape[1]), np.uint64)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vmrlib.methods.plain import Outcome, Plain, Step
+from vmrlib.errors import VmrlibError
+from vmrlib.methods.base import Method, Outcome, Plain, Step
 from vmrlib.models.base import Encoding, Model, SpanDistribution
 from vmrlib.models.batch import Batch
 from vmrlib.models.layers import positions
@@ -49,7 +50,7 @@ def batch_fair_loss(spans: SpanDistribution) -> Tensor:
 
 
 @dataclass(frozen=True)
-class DEA(Plain):
+class DEA(Method):
     """With everything switched off, this is plain fine-tuning."""
 
     grow: bool = True  # add an encoder, and freeze the head
@@ -57,14 +58,29 @@ class DEA(Plain):
     fair_weight: float = 1.0  # eq. 16's lambda
     fair_over: Literal["query", "batch"] = "query"
     freeze_old_encoder: bool = False
-    inner: Plain = Plain()  # gives eq. 16's base loss
+    inner: Method | None = None  # gives eq. 16's base loss; by default, the base run's method
+
+    @property
+    def first_stage(self) -> Method:
+        return self.inner or Plain()
+
+    @property
+    def encoder_passes(self) -> int:
+        return self.first_stage.encoder_passes * (2 if self.grow else 1)
 
     @property
     def edited_share(self) -> float:
         return 0.5 if self.replay else 1.0
 
-    def after(self, previous: Plain) -> Self:
-        return replace(self, inner=previous.inner if isinstance(previous, DEA) else previous)
+    def after(self, previous: Method) -> Self:
+        before = previous.first_stage or previous
+        inner = self.inner or before
+        if type(inner).adapt not in (Method.adapt, type(before).adapt):
+            raise VmrlibError(
+                f"{type(inner).__name__} adds to the model, so the run that DEA continues must be trained "
+                f"with it, not with {type(before).__name__}."
+            )
+        return replace(self, inner=inner)
 
     def adapt(self, model: Model, untrained: Callable[[], Model]) -> None:
         if self.grow:
@@ -73,7 +89,7 @@ class DEA(Plain):
             model.encoder = GrownEncoder(model.encoder, untrained().encoder, model.widths())
 
     def losses(self, model: Model, step: Step) -> Outcome:
-        losses, output = self.inner.losses(model, step)
+        losses, output = self.first_stage.losses(model, step)
         if self.fair_weight:
             fair = fair_loss if self.fair_over == "query" else batch_fair_loss
             losses["fair"] = self.fair_weight * fair(model.head.distribution(output))

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.edits.length import diversify
-from vmrlib.methods.plain import Outcome, Plain, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Model, SpanDistribution
 from vmrlib.models.batch import on
 from vmrlib.models.layers import mlp
@@ -47,7 +47,7 @@ def divergence_loss(original: SpanDistribution, augmented: SpanDistribution, bou
 
 
 @dataclass(frozen=True)
-class Diversified(Plain):
+class Diversified(Method):
     shorten: bool = True
     lengthen: bool = True
     shorten_beta_s: float = 10.0
@@ -56,6 +56,10 @@ class Diversified(Plain):
     divergence_weight: float = 1.0  # eq. 10's lambda 3
     bounded: bool = True  # as printed, eq. 8 can fall for ever
     ramp: bool = True  # raise the reversal's strength from 0 to 1, as Ganin et al. do
+
+    @property
+    def encoder_passes(self) -> int:
+        return 2
 
     def adapt(self, model: Model, untrained: Callable[[], Model]) -> None:
         if self.domain_weight:
@@ -73,7 +77,7 @@ class Diversified(Plain):
         batches = step.batch(step.videos), step.batch(partners)
         encodings = [model.encoder(batch) for batch in batches]
         outputs = [model.head(encoding) for encoding in encodings]
-        own, augmented = map(model.head.loss, outputs, batches)
+        own, augmented = map(model.head.loss, outputs, batches, strict=True)
         losses = {"own": own / 2, "augmented": augmented / 2}
         # An unchanged partner is no other domain, and has nothing to diverge from.
         changed = on(own.device, partners.lengths != step.videos.lengths)

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from vmrlib.data.features import BLANK_ROW
 from vmrlib.edits.shift import shift
 from vmrlib.edits.time_map import TimeMap
-from vmrlib.methods.plain import Outcome, Plain, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Encoding, Model
 from vmrlib.models.batch import Batch, Inputs
 from vmrlib.models.layers import Dropout, Words, masked_mean, mlp
@@ -60,7 +60,7 @@ def match_loss(clips: Tensor, sentences: Tensor, batch: Batch) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Recipe(Plain):
+class Recipe(Method):
     shift_share: float = 0.5  # of the training videos
     extra_footage: float = 1.0  # the most that a shifted video gains, in its own lengths
     match: bool = True  # add the matcher and its hint

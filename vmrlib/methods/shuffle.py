@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.edits.shuffle import shuffle
-from vmrlib.methods.plain import Outcome, Plain, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Encoding, Model
 from vmrlib.models.batch import Batch, on
 from vmrlib.models.layers import Dropout, masked, masked_mean, mlp, positions
@@ -70,10 +70,14 @@ def _stacked(real: Batch, pseudo: Batch) -> Batch:
 
 
 @dataclass(frozen=True)
-class Shuffle(Plain):
+class Shuffle(Method):
     match_weight: float = 1.0
     divergence_weight: float = 1.0
     order_weight: float = 1.0
+
+    @property
+    def encoder_passes(self) -> int:
+        return 2
 
     def adapt(self, model: Model, untrained: Callable[[], Model]) -> None:
         widths = model.widths()

@@ -110,4 +110,11 @@ def gather_clips(
 def on(device: torch.device, array: np.ndarray) -> Tensor:
     """An array as a tensor on the device, without waiting for the device; floats become float32."""
     tensor = torch.from_numpy(array.astype(np.float32) if array.dtype.kind == "f" else array)
-    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
+    return sent(device, tensor)
+
+
+def sent(device: torch.device, tensor: Tensor) -> Tensor:
+    """Only CUDA keeps the source of a copy alive until it is done, so any other device is waited for."""
+    if device.type == "cuda" and tensor.is_cpu:
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

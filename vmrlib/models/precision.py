@@ -2,7 +2,7 @@
 
 import weakref
 from collections.abc import Callable
-from typing import Literal, TypeVar, cast
+from typing import Literal, cast
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +11,6 @@ from vmrlib.models.base import Architecture, Encoding, Model, Output
 from vmrlib.models.batch import Batch
 
 Precision = Literal["auto", "fp32", "bf16"]
-Result = TypeVar("Result")
 
 MIN_BF16_WIDTH = 128  # in a narrower model, the casts cost more than the products gain
 
@@ -30,7 +29,7 @@ def choose_precision(precision: Precision, architecture: Architecture, device: t
     return "bf16" if wide and has_native_bf16(device) else "fp32"
 
 
-def in_fp32(layer: Callable[[Tensor], Result], x: Tensor) -> Result:
+def in_fp32[Result](layer: Callable[[Tensor], Result], x: Tensor) -> Result:
     if x.is_meta or not torch.is_autocast_enabled(x.device.type):
         return layer(x)
     with torch.autocast(x.device.type, enabled=False):

@@ -7,7 +7,7 @@ import pandas as pd
 
 from vmrlib.bias.resplit import resplit
 from vmrlib.data.annotations import Annotations, Dataset
-from vmrlib.methods import DEA, METHODS, Diversified, Plain, Recipe, Shuffle
+from vmrlib.methods import DEA, METHODS, Diversified, Method, Plain, Recipe, Shuffle
 from vmrlib.report.probes import MAX_BET_CLIPS, best_bet
 from vmrlib.report.published import MODEL_TITLES
 from vmrlib.report.scores import (
@@ -58,7 +58,7 @@ _TRIAL_COLUMNS = ["ood", "ood gain", "iid", "iid gain", "playing for hits"]
 Groups = Mapping[tuple[str, str, str], Group]  # by data set, model and method
 
 
-def changes_in(method: Plain) -> str:
+def changes_in(method: Method) -> str:
     """The settings that differ from the method's defaults."""
     defaults = asdict(type(method)())
     return ", ".join(f"{k}={v}" for k, v in asdict(method).items() if v != defaults[k]) or "defaults"
@@ -78,7 +78,7 @@ def encoder_passes(run: Run) -> int:
     return run.schedule.epochs * videos * encoders + (encoder_passes(run.base) if run.base else 0)
 
 
-def within_budget(study: Study, bases: Group, method: Plain) -> list[Run]:
+def within_budget(study: Study, bases: Group, method: Method) -> list[Run]:
     """Runs of a method for twice the encoder passes of plainly trained `bases`.
 
     The recipe's matcher and longer videos cost more than passes show, so it is given only half of them.
@@ -107,7 +107,7 @@ def tuning_grounds(study: Study, datasets: Sequence[str]) -> dict[str, str]:
     return {d: datasets[0] if seen.isdisjoint(study.corpus(d).splits["test"].video) else d for d in datasets}
 
 
-def tune(study: Study, dataset: str, model: str) -> dict[Plain, list[Result]]:
+def tune(study: Study, dataset: str, model: str) -> dict[Method, list[Result]]:
     """One seed of plain training, of `RIVALS`, and of the recipe and its `ABLATIONS`, on carved data."""
     run = replace(study.runs(model, dataset)[0], corpus=carved(study.corpus(dataset)))
     base = study.train({model: [run]})[model]
@@ -118,14 +118,14 @@ def tune(study: Study, dataset: str, model: str) -> dict[Plain, list[Result]]:
     return study.train(runs, also=[View("test_iid")])
 
 
-def chosen(trials: Mapping[Plain, Group]) -> dict[str, Plain]:
+def chosen(trials: Mapping[Method, Group]) -> dict[str, Method]:
     """Each paper's method at its best setting out of distribution. The recipe keeps its defaults."""
     ranked = sorted(RIVALS, key=lambda method: scores(trials[method])[0][HEADLINE].mean())
     best = {name_of(type(method)): method for method in ranked}
     return {name: best.get(name, kind()) for name, kind in METHODS.items()}
 
 
-def _trials(trials: Mapping[Plain, Group]) -> pd.DataFrame:
+def _trials(trials: Mapping[Method, Group]) -> pd.DataFrame:
     """Every trial against plain training, and what decoding by `best_bet` would add to it."""
     rows = {}
     for method, group in trials.items():
@@ -142,12 +142,12 @@ def _trials(trials: Mapping[Plain, Group]) -> pd.DataFrame:
     return table(rows, "method", "setting").reindex(columns=_TRIAL_COLUMNS, level=0)
 
 
-def tuning(study: Study, trials: Mapping[str, Mapping[Plain, Group]]) -> pd.DataFrame:
+def tuning(study: Study, trials: Mapping[str, Mapping[Method, Group]]) -> pd.DataFrame:
     """The trials that `tune` made on each data set."""
     return pd.concat({study.title(name): _trials(own) for name, own in trials.items()}, names=["data set"])
 
 
-def ablations(trials: Mapping[Plain, Group]) -> str:
+def ablations(trials: Mapping[Method, Group]) -> str:
     """In words, the change out of distribution from taking each part of the recipe away."""
     changes = {part: in_words(paired(trials[method], trials[Recipe()])) for part, method in ABLATIONS.items()}
     return "the recipe changes by " + "; by ".join(f"{text} without {k}" for k, text in changes.items()) + "."
@@ -163,7 +163,7 @@ def tested_views(corpus: Corpus) -> dict[str, View]:
 
 
 def train_contest(
-    study: Study, methods: Mapping[str, Mapping[str, Plain]], models: Sequence[str]
+    study: Study, methods: Mapping[str, Mapping[str, Method]], models: Sequence[str]
 ) -> dict[tuple[str, str, str], list[Result]]:
     """Every model under each data set's named methods, within one budget."""
     bases = study.train({(dataset, m): study.runs(m, dataset) for dataset in methods for m in models})

@@ -143,7 +143,7 @@ def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:
         manifest = json.loads(path.read_bytes())
         if manifest["format"] == MANIFEST_FORMAT:
             return manifest["outputs"]
-    except (ValueError, KeyError, TypeError):
+    except ValueError, KeyError, TypeError:
         pass
     raise VmrlibError(f"{path} is damaged or from another version of vmrlib: delete it and run again.")
 
@@ -153,7 +153,7 @@ def read_table(path: Path, header_rows: int, index_columns: int) -> pd.DataFrame
     header = list(range(header_rows)) if header_rows > 1 else 0
     try:
         return pd.read_csv(path, header=header, index_col=list(range(index_columns)) or None)
-    except (OSError, ValueError, IndexError):
+    except OSError, ValueError, IndexError:
         raise VmrlibError(f"{path} is missing or damaged: run the notebook that writes it again.") from None
 
 

@@ -23,6 +23,7 @@ from vmrlib.models.batch import (
     Inputs,
     gather_clips,
     on,
+    sent,
     spell,
 )
 
@@ -66,7 +67,7 @@ class Corpus:
         splits = {name: replace(s, query=np.full(len(s), "", object)) for name, s in self.splits.items()}
         return replace(self, splits=splits, query_features=None)
 
-    def load(self, device: torch.device) -> "Feeder":
+    def load(self, device: torch.device) -> Feeder:
         return Feeder(self, device)
 
 
@@ -176,7 +177,7 @@ class Feeder:
             "marks": videos.marks,
         }
         tensors = {name: on(self.device, array) for name, array in arrays.items()}
-        return Batch(clips=clips.to(self.device, non_blocking=True), repeats=None, **tensors)
+        return Batch(clips=sent(self.device, clips), repeats=None, **tensors)
 
 
 def _word_slots(

@@ -2,19 +2,21 @@
 
 It reads the code that is loaded, not the files, so a class edited in a notebook cell counts, and comments,
 docstrings and code that is never referred to do not. Installed libraries count by name and version.
+An object counts by all that it holds, or is refused: nothing counts by its type alone.
 """
 
 import copyreg
 import dataclasses
-import dis
 import hashlib
-import importlib
-import inspect
 import sys
 import sysconfig
-from functools import cache, cached_property, partialmethod
+import types
+from contextlib import suppress
+from functools import cache, cached_property, reduce
+from importlib import metadata
 from pathlib import PurePath
-from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
+from pickle import whichmodule  # type: ignore[attr-defined]
+from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -22,46 +24,27 @@ import torch
 
 from vmrlib.errors import VmrlibError
 from vmrlib.files import InputFile
+from vmrlib.runs.bytecode import Code, read_code
 
 _LIBRARY_FOLDERS = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _SCALARS = frozenset({bool, int, float, complex, str, bytes})
 _DEFINITIONS = (type, FunctionType, BuiltinFunctionType)
+# Compiled members of a class, which hold nothing but their name.
+_SLOTS = (
+    types.GetSetDescriptorType,
+    types.MemberDescriptorType,
+    types.MethodDescriptorType,
+    types.WrapperDescriptorType,
+)
+_CACHED_FUNCTION = type(cache(id))
+_IMMUTABLE_TYPE = 1 << 8  # in `type.__flags__`
 # Class members that Python writes for itself; some differ after a trip to a worker.
 _BOOKKEEPING = frozenset(
     {"__doc__", "__module__", "__dict__", "__weakref__", "__annotations__", "__annotations_cache__"}
     | {"__annotate_func__", "__firstlineno__", "__static_attributes__", "__slotnames__", "__match_args__"}
     | {"__dataclass_fields__", "__dataclass_params__", "__abstractmethods__", "_abc_impl", "__orig_bases__"}
-    | {"__repr__", "__eq__", "__hash__", "__protocol_attrs__", "__parameters__"}
+    | {"__repr__", "__protocol_attrs__", "__parameters__", "__type_params__", "__classdictcell__"}
 )
-
-
-@cache
-def _read(code: CodeType) -> tuple[str, tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
-    """A code object without line numbers or docstring, and its globals, attributes and imports."""
-    signature = code.co_varnames, code.co_argcount, code.co_kwonlyargcount, code.co_exceptiontable
-    text = [repr(signature)]
-    names: list[str] = []
-    attributes: list[str] = []
-    imports: list[str] = []
-    for step in dis.get_instructions(code):
-        # Python 3.11 does not resolve the names of a call's keyword arguments.
-        argument = code.co_consts[step.arg or 0] if step.opname == "KW_NAMES" else step.argval
-        if isinstance(argument, CodeType):
-            argument, inner_names, inner_attributes, inner_imports = _read(argument)
-            names += inner_names
-            attributes += inner_attributes
-            imports += inner_imports
-        elif isinstance(argument, frozenset):
-            argument = sorted(map(repr, argument))
-        elif step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            names.append(argument)
-        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
-            attributes.append(argument)
-        elif step.opname == "IMPORT_NAME":
-            imports.append(argument)
-        if step.opname != "EXTENDED_ARG":
-            text.append(f"{step.opname} {argument!r}")
-    return "\n".join(text), tuple(sorted(set(names))), tuple(sorted(set(attributes))), tuple(imports)
 
 
 class Digest:
@@ -86,8 +69,10 @@ class Digest:
         package = (module_name or "builtins").partition(".")[0]
         if package in self._own_packages:
             return False
-        file = getattr(sys.modules.get(package), "__file__", None) or ""
-        return package in sys.stdlib_module_names or file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
+        # A user's own `code.py` or `types.py` may bear a standard module's name, so the file decides.
+        if file := getattr(sys.modules.get(package), "__file__", None):
+            return file.startswith(_LIBRARY_FOLDERS) or "-packages" in file
+        return package in sys.stdlib_module_names
 
     def _add(self, value: Any) -> None:
         if value is None or type(value) in _SCALARS:
@@ -105,74 +90,85 @@ class Digest:
             self._open.pop()
 
     def _add_data(self, value: Any) -> None:
-        if type(value) in (tuple, list):
-            self._write(type(value).__name__, len(value))
+        """Most tests are of the exact type, since a subclass may hold more."""
+        kind = type(value)
+        if kind in (tuple, list):
+            self._write(kind.__name__, len(value))
             for item in value:
                 self._add(item)
-        elif isinstance(value, ModuleType):
-            self._add_module(value, tuple(name for name in vars(value) if not name.startswith("__")))
-        elif isinstance(value, np.ndarray):
-            self._write(value.dtype.str, value.shape)
-            text = _joined(value.ravel().tolist()) if value.dtype == object else None
-            self._hash.update(value.tobytes() if text is None else text.encode(errors="surrogatepass"))
+        elif kind in (dict, types.MappingProxyType):
+            self._add(("dict", list(value.items())))
+        elif kind in (set, frozenset):
+            self._add(("set", sorted(value, key=repr)))
+        elif kind in (np.ndarray, np.memmap):
+            self._add_array(value)
         elif isinstance(value, torch.Tensor):
-            self._add((str(value.dtype), value.detach().cpu().double().numpy()))
-        elif type(value) is dict:
-            self._add(list(value.items()))
-        elif isinstance(value, set | frozenset):
-            self._add(sorted(value, key=repr))
+            raw = value.detach().cpu().to_dense().contiguous().flatten().view(torch.uint8).numpy()
+            self._add((kind, str(value.dtype), tuple(value.shape), value.requires_grad, raw, vars(value)))
+        elif isinstance(value, ModuleType):
+            self._add_module(value, None)
         elif isinstance(value, PurePath):
-            self._write(str(value))
+            self._write("path", str(value))
         elif isinstance(value, InputFile):
-            self._add((type(value), value.fingerprint()))
-        elif isinstance(value, classmethod | staticmethod):
-            self._add((type(value), value.__func__))
-        elif isinstance(value, MethodType):
+            self._add((kind, value.fingerprint()))
+        elif kind in (classmethod, staticmethod, _CACHED_FUNCTION):
+            self._add((kind, value.__wrapped__))
+        elif kind is MethodType:
             self._add((value.__func__, value.__self__))
-        elif isinstance(value, property | cached_property):
-            self._add([getattr(value, role, None) for role in ("fget", "fset", "func")])
-        elif isinstance(value, partialmethod):
-            self._add((value.func, value.args, value.keywords))
-        elif callable(value) and hasattr(value, "__wrapped__"):
-            self._add((type(value), value.__wrapped__))
-        elif inspect.isdatadescriptor(value) or inspect.ismethoddescriptor(value):
-            self._add(type(value))
+        elif kind is property:
+            self._add((value.fget, value.fset, value.fdel))
+        elif kind is cached_property:
+            self._add((kind, value.func))
+        elif kind in _SLOTS:
+            self._add((value.__objclass__, value.__name__))
         else:
             self._add_instance(value)
+
+    def _add_array(self, array: np.ndarray) -> None:
+        self._write(array.dtype.descr, array.shape)
+        if not array.dtype.hasobject:
+            self._hash.update(array.tobytes())
+        elif set(map(type, items := array.ravel().tolist())) <= {str}:  # the usual case, and much faster
+            self._hash.update("\0".join(items).encode(errors="surrogatepass"))
+        else:
+            self._add(items)
 
     def _add_instance(self, value: Any) -> None:
         """Any other object counts by the recipe that would copy it. Nothing is ever rebuilt from that."""
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
-        except TypeError:
-            raise VmrlibError(
-                f"Training code refers to a {type(value).__name__}, whose changes cannot be tracked. "
-                "Create it inside the function that uses it."
-            ) from None
-        if isinstance(recipe, str):
-            self._add((type(value), recipe))
+        except Exception:  # each class has its own way to say that it cannot be copied
+            raise _untrackable(f"a {type(value).__name__}") from None
+        if not isinstance(recipe, str):
+            self._add((type(value), recipe[:3], [list(items or ()) for items in recipe[3:5]]))
+        elif _is_named(value, home := whichmodule(value, recipe), recipe):
+            self._add((type(value), home, recipe))
         else:
-            self._add((type(value), recipe[1:3], [list(items or ()) for items in recipe[3:5]]))
+            raise _untrackable(f"a {type(value).__name__}")
+        # A user's class may leave some of its state out of its recipe.
+        if not self._is_library(type(value).__module__) and not _has_plain_recipe(type(value)):
+            self._add(object.__getstate__(value))
 
-    def _add_module(self, module: ModuleType, attributes: tuple[str, ...]) -> None:
+    def _add_module(self, module: ModuleType, code: Code | None) -> None:
+        """The parts of a module that `code` names; without code, all of it."""
         self._write(module.__name__)
         if self._is_library(module.__name__):
-            version = getattr(sys.modules[module.__name__.partition(".")[0]], "__version__", "")
-            self._write(str(version).partition("+")[0])  # like the device, torch's build does not count
+            self._write(_version(module.__name__.partition(".")[0]))
             return
         self._note_file(module.__name__)
-        self._add_names(vars(module), attributes, attributes)
+        names = code.attributes if code else [name for name in vars(module) if not name.startswith("__")]
+        scope = {name: getattr(module, name) for name in names if hasattr(module, name)}
+        self._add_names(scope, code)
 
-    def _add_names(self, scope: dict[str, Any], names: tuple[str, ...], attributes: tuple[str, ...]) -> None:
-        for name in names:
-            if isinstance(value := scope.get(name), ModuleType):
-                if id(value) not in self._open:
-                    self._open.append(id(value))
-                    self._add_module(value, attributes)
-                    self._open.pop()
-            elif name in scope:
+    def _add_names(self, scope: dict[str, Any], code: Code | None) -> None:
+        for name, value in scope.items():
+            if not isinstance(value, ModuleType):
                 self._add((name, value))
+            elif id(value) not in self._open:
+                self._open.append(id(value))
+                self._add_module(value, None if code and code.hands_on(name) else code)
+                self._open.pop()
 
     def _note_file(self, module_name: str) -> None:
         if module_name != "__main__" and (file := getattr(sys.modules.get(module_name), "__file__", None)):
@@ -185,20 +181,27 @@ class Digest:
         # A decorator's wrapper borrows the name of what it wraps, so ask where its code was written.
         home = value.__globals__.get("__name__") if isinstance(value, FunctionType) else value.__module__
         self._write(value.__qualname__, value.__name__)
-        if self._is_library(home):
-            self._add_module(sys.modules[(home or "builtins").partition(".")[0]], ())
-            if isinstance(value, FunctionType) and hasattr(value, "__wrapped__"):
-                # A library's decorator: what it wraps and how it was set up are the user's.
-                own = not self._is_library(value.__module__)
-                self._add((value.__wrapped__, _closure(value) if own else None))
-            elif not isinstance(owner := getattr(value, "__self__", None), ModuleType | type):
-                self._add(owner)
-        elif isinstance(value, type):
-            self._note_file(home or "")
+        if isinstance(value, BuiltinFunctionType) or self._is_library(home):
+            self._add_from_library(value, home or "builtins")
+            return
+        self._note_file(home or "")
+        if isinstance(value, type):
             self._add_class(value)
-        elif isinstance(value, FunctionType):
-            self._note_file(home or "")
+        else:
             self._add_function(value)
+
+    def _add_from_library(self, value: Any, home: str) -> None:
+        """Its name is enough only if that leads back to it. Otherwise the library made it for this user."""
+        self._write(home, value.__module__, _version(home.partition(".")[0]))
+        if isinstance(value, BuiltinFunctionType):
+            self._add(None if isinstance(value.__self__, ModuleType) else value.__self__)
+        elif self._is_library(value.__module__) and _is_named(value, value.__module__, value.__qualname__):
+            return
+        elif isinstance(value, FunctionType):
+            held = value.__defaults__, value.__kwdefaults__, vars(value), _closure(value)
+            self._add((value.__code__.co_qualname, held))
+        elif not value.__flags__ & _IMMUTABLE_TYPE:
+            self._add_class(value)
 
     def _add_class(self, value: type) -> None:
         members = {name: member for name, member in vars(value).items() if name not in _BOOKKEEPING}
@@ -206,37 +209,52 @@ class Digest:
             for name, member in list(members.items()):
                 if isinstance(member, FunctionType) and "__create_fn__" in member.__code__.co_qualname:
                     del members[name]
-            factories = [field.default_factory for field in dataclasses.fields(value)]
-            members["fields"] = [factory for factory in factories if factory is not dataclasses.MISSING]
-        self._add((value.__bases__, sorted(members.items(), key=lambda item: item[0])))
+            fields = [
+                (field.name, field.compare, field.default_factory) for field in dataclasses.fields(value)
+            ]
+            members["fields"] = [[part for part in f if part is not dataclasses.MISSING] for f in fields]
+        self._add((type(value), value.__bases__, sorted(members.items(), key=lambda item: item[0])))
 
     def _add_function(self, value: FunctionType) -> None:
-        text, names, attributes, imports = _read(value.__code__)
-        self._write(text)
+        code, scope = read_code(value.__code__), value.__globals__
+        if hidden := {"eval", "exec", "globals"}.intersection(code.names) - scope.keys():
+            raise _untrackable(f"names through {min(hidden)}() in {value.__qualname__}", "Name them directly")
+        self._write(code.text)
         self._add((value.__defaults__, value.__kwdefaults__, vars(value)))
-        self._add_names(_closure(value), value.__code__.co_freevars, attributes)
-        self._add_names(value.__globals__, names, attributes)
-        for name in imports:
-            self._add_module(_imported(name, value.__globals__.get("__package__")), attributes)
+        self._add_names(_closure(value), code)
+        self._add_names({name: scope[name] for name in code.names if name in scope}, code)
+        for name, wanted, level in code.imports:
+            with suppress(ImportError):  # an optional import that is absent here
+                self._add_names({name: __import__(name, scope, None, wanted, level)}, code)
 
 
-def _joined(items: list[Any]) -> str:
-    try:
-        return "\0".join(items)  # the usual case, and several times faster
-    except TypeError:
-        return "\0".join(map(str, items))
+def _untrackable(what: str, advice: str = "Create it inside the function that uses it") -> VmrlibError:
+    return VmrlibError(f"Training code refers to {what}, whose changes cannot be tracked. {advice}.")
+
+
+def _is_named(value: Any, module_name: str | None, name: str) -> bool:
+    found = reduce(
+        lambda at, part: getattr(at, part, None), name.split("."), sys.modules.get(module_name or "")
+    )
+    return found is value
+
+
+def _has_plain_recipe(kind: type) -> bool:
+    return all(getattr(kind, name) is getattr(object, name) for name in ("__reduce__", "__getstate__"))
+
+
+@cache
+def _version(package: str) -> str:
+    if package in sys.stdlib_module_names:
+        return sys.implementation.cache_tag
+    if version := getattr(sys.modules.get(package), "__version__", None):
+        return str(version).partition("+")[0]  # like the device, torch's build does not count
+    return " ".join(map(metadata.version, metadata.packages_distributions().get(package, ())))
 
 
 def _closure(function: FunctionType) -> dict[str, Any]:
-    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-    return {name: cell.cell_contents for name, cell in cells}
-
-
-def _imported(name: str, package: str | None) -> ModuleType:
-    """The module behind an import statement inside a function, which may be a relative one."""
-    for candidate in (name, f"{package}.{name}".rstrip(".")):
-        try:
-            return importlib.import_module(candidate)
-        except (ImportError, ValueError):
-            continue
-    return sys  # an optional import that is absent here
+    found = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # a variable that has not been given a value
+            found[name] = cell.cell_contents
+    return found

@@ -71,7 +71,7 @@ class Job:
     def queries_left(self) -> int:
         return (self.run.schedule.epochs - self.count_epochs()) * len(self.run.corpus.splits["train"])
 
-    def waits_for(self, others: Iterable["Job"]) -> bool:
+    def waits_for(self, others: Iterable[Job]) -> bool:
         return any(other.folder == self.base for other in others)
 
 

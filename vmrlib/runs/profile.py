@@ -10,10 +10,10 @@ from typing import Any, Self
 
 from vmrlib.data.catalog import DATASETS
 from vmrlib.errors import VmrlibError
-from vmrlib.methods.plain import Plain
+from vmrlib.methods.base import Method
 from vmrlib.models import MODELS
 from vmrlib.models.base import Architecture
-from vmrlib.runs.protocols import Original, Reversed
+from vmrlib.runs.protocols import Protocol, Reversed
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, Schedule
 from vmrlib.settings import Settings
@@ -126,7 +126,7 @@ class Profile(Settings):
             settings |= _table(self.schedules, name) | _table(self.data(dataset).schedules, name)
         return Schedule.from_mapping(settings)
 
-    def second_stage(self, base: Result, method: Plain, protocol: Original | None = None) -> Run:
+    def second_stage(self, base: Result, method: Method, protocol: Protocol | None = None) -> Run:
         """Continue a base on its own reversed data, unless `protocol` says otherwise.
 
         Whatever they train on, a base's continuations are all chosen on one pooled validation set.

@@ -20,16 +20,21 @@ CANDIDATES_EACH = 4  # donors looked at for each one that may be needed
 
 
 @dataclass(frozen=True)
-class Original(Settings):
-    """The videos as annotated. Every other protocol extends this one."""
+class Protocol(Settings):
+    """What is done to each query's video. Override `videos`."""
 
     def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
         """These queries' videos. One uniform draw a query is the only source of randomness."""
         return samples.videos(index)
 
 
+@dataclass(frozen=True)
+class Original(Protocol):
+    """The videos as annotated."""
+
+
 @dataclass(frozen=True, eq=False)
-class Reversed(Original):
+class Reversed(Protocol):
     """ReDis: each moment moves to a span drawn from the reverse density."""
 
     density: np.ndarray  # over `grid_spans()`
@@ -41,10 +46,10 @@ class Reversed(Original):
 
 
 @dataclass(frozen=True)
-class WrongVideo(Original):
+class WrongVideo(Protocol):
     """Each query keeps its label and duration, and is shown another video's footage."""
 
-    under: Original = Original()  # edits both videos first
+    under: Protocol = Original()  # edits both videos first
 
     def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
         firsts, example = np.unique(samples.first_row, return_index=True)
@@ -60,10 +65,10 @@ class WrongVideo(Original):
 
 
 @dataclass(frozen=True)
-class WrongQuery(Original):
+class WrongQuery(Protocol):
     """Each video keeps its label, and is asked for by a query from another video."""
 
-    under: Original = Original()
+    under: Protocol = Original()
 
     def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
         # The queries of one video stay together, so that intervals can still resample videos.
@@ -79,7 +84,7 @@ class WrongQuery(Original):
 
 
 @dataclass(frozen=True)
-class Resized(Original):
+class Resized(Protocol):
     """Each video's length times `factor`, changed at its start. It shrinks only as far as the moment."""
 
     factor: float = 1.0
@@ -97,7 +102,7 @@ class Resized(Original):
 
 
 @dataclass(frozen=True)
-class Shifted(Original):
+class Shifted(Protocol):
     """The `shift` protocol: each video plays among other whole ones, and its moment can fall anywhere.
 
     The number of videos is uniform between the two settings. With one, the video is only rotated in time.

@@ -8,12 +8,13 @@ from typing import Literal, Self
 
 from safetensors.torch import load_file
 
-from vmrlib.methods.plain import Plain
+from vmrlib.errors import VmrlibError
+from vmrlib.methods.base import Method, Plain
 from vmrlib.models.base import Architecture, Decoder, Model
 from vmrlib.models.batch import Inputs
 from vmrlib.models.precision import Precision, set_precision
 from vmrlib.runs.corpus import Corpus
-from vmrlib.runs.protocols import Original
+from vmrlib.runs.protocols import Original, Protocol
 from vmrlib.settings import Settings
 
 PLATEAU_EPOCHS = 3
@@ -56,7 +57,7 @@ class View:
     """A split under a protocol, and how many ranked spans to keep for each query."""
 
     split: str
-    protocol: Original = Original()
+    protocol: Protocol = Original()
     top: int = 1
     decode: Decoder | None = None  # in place of the head's own ranking
 
@@ -66,18 +67,27 @@ class Run:
     corpus: Corpus
     model: Architecture
     schedule: Schedule = Schedule()
-    method: Plain = Plain()
+    method: Method = Plain()
     seed: int = 0
-    protocol: Original = Original()  # applied afresh to the training split in every epoch
-    select_on: tuple[Original, ...] = ()  # validation protocols, pooled; by default the training one
-    base: "Run | None" = None  # the run whose chosen weights this one starts from
+    protocol: Protocol = Original()  # applied afresh to the training split in every epoch
+    select_on: tuple[Protocol, ...] = ()  # validation protocols, pooled; by default the training one
+    base: Run | None = None  # the run whose chosen weights this one starts from
 
-    def then(self, method: Plain, protocol: Original, schedule: Schedule | None = None) -> Self:
+    def __post_init__(self) -> None:
+        if self.method.first_stage and self.base is None:
+            raise VmrlibError(
+                f"{type(self.method).__name__} continues a trained model. Train a base, and pass it to "
+                "`study.second_stage`."
+            )
+        if self.base is not None:  # here, so that it holds for a method put in by `dataclasses.replace`
+            object.__setattr__(self, "method", self.method.after(self.base.method))
+
+    def then(self, method: Method, protocol: Protocol, schedule: Schedule | None = None) -> Self:
         """A second stage under a new protocol, chosen on original and edited validation data together."""
         return replace(
             self,
             base=self,
-            method=method.after(self.method),
+            method=method,
             protocol=protocol,
             select_on=(Original(), protocol),
             schedule=schedule or self.schedule,
@@ -86,6 +96,13 @@ class Run:
     @property
     def validation(self) -> list[View]:
         return [View("val", protocol) for protocol in self.select_on or (self.protocol,)]
+
+    @property
+    def encoder_passes(self) -> int:
+        """The cost of training: how often each query goes through an encoder, in the base run too."""
+        return self.schedule.epochs * self.method.encoder_passes + (
+            self.base.encoder_passes if self.base else 0
+        )
 
     @property
     def steps_per_epoch(self) -> int:

@@ -17,7 +17,7 @@ from vmrlib.data.features import Centred, StoredFeatures
 from vmrlib.data.parsing import read_text, shown
 from vmrlib.errors import VmrlibError
 from vmrlib.methods import METHODS
-from vmrlib.methods.plain import Plain
+from vmrlib.methods.base import Method
 from vmrlib.models import MODELS
 from vmrlib.models.base import Architecture, Model
 from vmrlib.models.batch import FIRST_WORD, Inputs
@@ -121,7 +121,7 @@ def _decoded(value: Any, kinds: dict[str, type[Settings]]) -> Any:
     return kinds[value["name"]].from_mapping(settings)
 
 
-def _built(architecture: Architecture, methods: Sequence[Plain], inputs: Inputs) -> Model:
+def _built(architecture: Architecture, methods: Sequence[Method], inputs: Inputs) -> Model:
     model = Model(architecture, inputs)
     for stage, method in enumerate(methods):
         method.adapt(model, partial(_built, architecture, methods[:stage], inputs))

@@ -38,7 +38,7 @@ def choose_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
         torch.zeros(1, device=device).item()
-    except (RuntimeError, AssertionError, ImportError):
+    except RuntimeError, AssertionError, ImportError:
         raise VmrlibError(
             f"There is no device {name!r} here: use cpu, or cuda with a CUDA build of torch."
         ) from None
@@ -128,7 +128,7 @@ class RunFolder:
                 if not (path := self.answers_path(view)).exists():
                     _save(path, predict(model, feeder, view, PREDICTION_BATCHES * run.schedule.batch_size))
 
-    def _describe(self, run: Run, feeder: Feeder, base: "RunFolder | None") -> None:
+    def _describe(self, run: Run, feeder: Feeder, base: RunFolder | None) -> None:
         settings = {
             "format": STORE_FORMAT,
             "model": {"class": type(run.model).__name__} | asdict(run.model),

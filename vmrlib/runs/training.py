@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from vmrlib.errors import VmrlibError
-from vmrlib.methods.plain import Step
+from vmrlib.methods.base import Step
 from vmrlib.models.base import Model
 from vmrlib.runs.checkpoint import Checkpoint, Curve
 from vmrlib.runs.corpus import Feeder, Samples

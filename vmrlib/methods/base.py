@@ -30,15 +30,25 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plain(Settings):
-    """The model's own loss and nothing else. Every other method extends this one."""
+class Method(Settings):
+    """Override what differs from training on the model's own loss."""
+
+    @property
+    def encoder_passes(self) -> int:
+        """The cost of a step: how often each query goes through an encoder."""
+        return 1
+
+    @property
+    def first_stage(self) -> Method | None:
+        """How to train the base, if this method continues a trained model on its reversed data."""
+        return None
 
     @property
     def edited_share(self) -> float:
         """The share of training samples that get the run's protocol; the rest stay as they are."""
         return 1.0
 
-    def after(self, previous: "Plain") -> Self:
+    def after(self, previous: Method) -> Self:
         """This method as it should be when it continues a run trained with `previous`."""
         return self
 
@@ -49,3 +59,8 @@ class Plain(Settings):
         batch = step.batch(step.videos)
         output = model(batch)
         return Outcome({"own": model.head.loss(output, batch)}, output)
+
+
+@dataclass(frozen=True)
+class Plain(Method):
+    """The model's own loss and nothing else."""

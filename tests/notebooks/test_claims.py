@@ -12,7 +12,7 @@ from vmrlib.report import claims, evidence
 from vmrlib.report.outputs import read_manifest, read_table, update_manifest
 from vmrlib.report.scores import table, under
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PUBLIC = ROOT / "figures" / "public"
 FOR, AGAINST, UNSURE = (2, 1, 3), (-2, -3, -1), (1, -1, 3)
 

@@ -29,7 +29,7 @@ from vmrlib.runs.run import Schedule, View
 from vmrlib.runs.store import RunFolder, run_digest
 
 TEST = [View("test")]
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 def name(run):
@@ -140,7 +140,7 @@ def test_editing_a_loss_in_a_notebook_cell_retrains_and_editing_a_plot_does_not(
     setup = f"""
         import sys; sys.path.insert(0, {str(TESTS)!r})
         from toys import toy_run
-        from vmrlib.methods.plain import Outcome, Plain
+        from vmrlib.methods.base import Outcome, Plain
         from vmrlib.runs.executor import Store
         def scale(x): return x
         def plot(): return 1

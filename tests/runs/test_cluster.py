@@ -28,7 +28,7 @@ from vmrlib.runs.executor import Store
 from vmrlib.runs.run import View
 
 TEST = [View("test")]
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 # Without a host, Dask looks for a public address and listens on every interface.
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
 

@@ -30,7 +30,7 @@ from vmrlib.runs.store import RunFolder
 from vmrlib.runs.workers import Pool, WorkerDied, Workers
 
 TEST = [View("test")]
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 @pytest.mark.parametrize(

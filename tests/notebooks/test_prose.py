@@ -12,7 +12,7 @@ import pytest
 from vmrlib.report.evidence import Tables
 from vmrlib.report.outputs import read_manifest, read_table
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PUBLIC = ROOT / "figures" / "public"
 R1 = "R1@0.5"
 
