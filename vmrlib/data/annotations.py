@@ -26,6 +26,7 @@ class Annotations:
     duration_s: np.ndarray  # (n,)
     windows_s: np.ndarray  # (n, W, 2), NaN after a query's last window
     marks_s: np.ndarray  # (n, 3), NaN where the file gives none
+    source: np.ndarray  # (n,) str objects: the video that `generate` edited into this one, or else `video`
 
     @classmethod
     def of(
@@ -36,6 +37,7 @@ class Annotations:
         query: Sequence[str] | np.ndarray,
         qid: Sequence[str] | np.ndarray | None = None,
         marks_s: ArrayLike | None = None,
+        source: Sequence[str] | np.ndarray | None = None,
     ) -> Self:
         """Build a table from columns. Windows are (n, 2) or (n, W, 2); ids default to row numbers."""
         count = len(video)
@@ -47,6 +49,7 @@ class Annotations:
             duration_s=np.asarray(duration_s, dtype=float),
             windows_s=windows[:, None] if windows.ndim == 2 else windows,
             marks_s=np.full((count, 3), np.nan) if marks_s is None else np.asarray(marks_s, dtype=float),
+            source=np.array(video if source is None else source, dtype=object),
         )
 
     @classmethod
@@ -83,8 +86,8 @@ class Annotations:
         return replace(self, windows_s=np.take_along_axis(windows, order[..., None], 1))[usable.any(axis=1)]
 
     def split_videos(self, queries: int, seed: int = 0) -> tuple[Self, Self]:
-        """Random whole videos that hold about `queries` rows, and the other rows."""
-        _, video_of_row, counts = np.unique(self.video.astype(str), return_inverse=True, return_counts=True)
+        """Random whole videos, each with all its edits, that hold about `queries` rows, and the other rows."""
+        _, video_of_row, counts = np.unique(self.source.astype(str), return_inverse=True, return_counts=True)
         order = np.random.default_rng(seed).permutation(len(counts))
         chosen = np.isin(video_of_row, order[np.cumsum(counts[order]) - counts[order] < queries])
         return self[chosen], self[~chosen]

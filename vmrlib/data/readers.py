@@ -30,6 +30,7 @@ class _Row(NamedTuple):
     windows_s: list[tuple[float, float]]
     marks_s: tuple[float, float, float] = (nan, nan, nan)  # glance, best rated, worst rated
     qid: str | None = None
+    source: str | None = None
 
 
 def read_annotations(
@@ -73,6 +74,7 @@ def read_annotations(
         query=[row.query for row in rows],
         qid=list(qids),
         marks_s=[row.marks_s for row in rows],
+        source=[row.source or row.video for row in rows],
     )
 
 
@@ -186,7 +188,9 @@ def _qvhighlights_rows(records: list[tuple[str, Any]], labelled: bool) -> Iterat
             if labelled and not 1 <= len(windows_s) <= MAX_WINDOWS:
                 raise ValueError(f"a query needs 1 to {MAX_WINDOWS} windows, not {len(windows_s)}")
             video, query = video_id(entry["vid"]), sentence(entry["query"])
-            yield _Row(place, video, query, _duration(entry), windows_s, _rated_marks(entry), _qid(entry))
+            source = video_id(entry["source_vid"]) if "source_vid" in entry else None
+            marks_s = _rated_marks(entry)
+            yield _Row(place, video, query, _duration(entry), windows_s, marks_s, _qid(entry), source)
 
 
 def _rated_marks(entry: dict[str, Any]) -> tuple[float, float, float]:
