@@ -163,7 +163,7 @@ def test_2d_tan_equals_convolving_the_whole_padded_map(side, dense, depth, kerne
     settings = TAN2D(
         width=4, map_side=side, dense_lengths=dense, conv_layers=depth, kernel=kernel, band_rows=5
     )
-    head, (start, stop) = settings.head(), torch.tensor(settings.cells()).T
+    head, (start, stop) = settings.head(), torch.tensor(settings.candidate_cells()).T
     cells = torch.randn(2, len(start), 4)
     for layer in head.layers:
         torch.nn.init.normal_(layer.convolution.bias)
@@ -185,7 +185,7 @@ def test_2d_tan_cells_are_maxima_over_their_clips(feeder):
     encoder.of_cell.register_forward_hook(lambda _, args, out: pooled.append(args[0][0]))
     encoder(batch)
     clips = encoder.video(F.normalize(batch.clips[0], dim=-1)).relu()
-    torch.testing.assert_close(pooled[0], torch.stack([clips[i:j].amax(0) for i, j in settings.cells()]))
+    torch.testing.assert_close(pooled[0], torch.stack([clips[i:j].amax(0) for i, j in settings.candidate_cells()]))
 
 
 def test_candidate_sets():

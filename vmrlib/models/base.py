@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from vmrlib.spans import grid_spans
 # Finite, so that a masked entry times zero is zero and gradients stay finite.
 IMPOSSIBLE = -1e9
 
-Output = dict[str, Tensor]
+type Output = dict[str, Tensor]
 
 
 @dataclass(frozen=True)
@@ -136,7 +136,7 @@ class Head(nn.Module, ABC):
         return grid_spans()
 
 
-Decoder = Callable[[Head, Output, int], tuple[Tensor, Tensor]]  # any stand-in for `Head.rank`
+type Decoder = Callable[[Head, Output, int], tuple[Tensor, Tensor]]  # any stand-in for `Head.rank`
 
 
 @dataclass(frozen=True)
@@ -144,6 +144,7 @@ class Architecture(Settings, ABC):
     """A model's settings, and how to build its two halves. Defaults are the paper's size for Charades."""
 
     resampling: ClassVar[Resampling] = "mean"
+    max_answer_steps: ClassVar[int] = 4096  # beyond this, one query's cells outgrow memory
     max_clips: int = 128
     max_words: int = 32
 
@@ -153,6 +154,25 @@ class Architecture(Settings, ABC):
 
     @abstractmethod
     def head(self) -> Head: ...
+
+    @property
+    def answer_steps(self) -> int:
+        """Answers start and end on a grid of up to this many steps."""
+        return self.max_clips
+
+    @property
+    def answer_lengths(self) -> tuple[float, ...] | None:
+        """The only lengths that an answer can have, as fractions of the video; None for any."""
+        return None
+
+    @property
+    def cells(self) -> int:
+        """A measure of one query's memory: attention and span scores have a cell for each pair of steps."""
+        return self.answer_steps**2
+
+    def with_clips(self, clips: int) -> Self:
+        """This model with that many `answer_steps`."""
+        return replace(self, max_clips=clips)
 
 
 class Model(nn.Module):

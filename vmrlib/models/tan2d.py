@@ -1,7 +1,7 @@
 """2D-TAN (Zhang et al., AAAI 2020): lay the candidates out as a start-by-end map, and convolve it."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from vmrlib.spans import sparse_map_cells
 @dataclass(frozen=True)
 class TAN2D(Architecture):
     resampling: ClassVar[Resampling] = "fixed"
+    max_answer_steps: ClassVar[int] = 512
     max_clips: int = 256
     max_words: int = 64
     width: int = 512
@@ -41,7 +42,18 @@ class TAN2D(Architecture):
     def head(self) -> Head:
         return TAN2DHead(self)
 
-    def cells(self) -> np.ndarray:
+    @property
+    def answer_steps(self) -> int:
+        return self.map_side
+
+    @property
+    def cells(self) -> int:
+        return self.map_side**2 * self.width
+
+    def with_clips(self, clips: int) -> Self:
+        return replace(self, max_clips=clips, map_side=clips)
+
+    def candidate_cells(self) -> np.ndarray:
         """The candidates as half-open ranges of clips, by start and then by end."""
         return sparse_map_cells(self.map_side, self.dense_lengths)
 
@@ -62,7 +74,7 @@ class TAN2DEncoder(nn.Module):
         self.recurrent = nn.LSTM(inputs.word_dim, width, settings.lstm_layers, batch_first=True)
         self.of_sentence, self.of_cell = nn.Linear(width, width), nn.Linear(width, width)
         # A cell's maximum is that of two overlapping runs whose length is a power of two.
-        start, stop = settings.cells().T
+        start, stop = settings.candidate_cells().T
         level = np.log2(stop - start).astype(int)
         halves = level * self.side + np.stack([start, stop - 2**level])
         self.register_buffer("halves", torch.tensor(halves), persistent=False)
@@ -137,7 +149,7 @@ class TAN2DHead(Head):
         super().__init__()
         self.side, self.suppression_overlap = settings.map_side, settings.suppression_overlap
         self.loss_weight = settings.loss_weight
-        cells, depth, radius = settings.cells(), settings.conv_layers, settings.kernel // 2
+        cells, depth, radius = settings.candidate_cells(), settings.conv_layers, settings.kernel // 2
         valid = np.zeros((self.side, self.side), bool)
         valid[cells[:, 0], cells[:, 1] - 1] = True
         margins = [radius * min(layer, depth - layer) for layer in range(depth + 1)]

@@ -46,6 +46,10 @@ class ViGA(Architecture):
     def head(self) -> Head:
         return ViGAHead(self)
 
+    @property
+    def answer_lengths(self) -> tuple[float, ...]:
+        return self.length_fractions
+
 
 class FeedForward(nn.Module):
     def __init__(self, settings: ViGA) -> None:
