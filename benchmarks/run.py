@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Setup
 
 from vmrlib.errors import VmrlibError
-from vmrlib.runs.store import choose_device, reproducibly
+from vmrlib.runs.devices import choose_device, reproducibly
 
 ROWS = {name: partial(model_times, workload) for name, workload in WORKLOADS.items()} | {
     "flops": flops,

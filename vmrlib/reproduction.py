@@ -21,8 +21,7 @@ from vmrlib.execution import execute, normalise, read_notebook
 from vmrlib.files import replacing, working_folder
 from vmrlib.progress import RELAY, announce, terminal_columns
 from vmrlib.report.outputs import read_manifest, update_manifest
-from vmrlib.runs.executor import TURN
-from vmrlib.runs.workers import THREAD_VARIABLES
+from vmrlib.runs.parallel import THREAD_VARIABLES, TURN
 from vmrlib.study import Study
 
 PATTERN = "[0-9][0-9]_*.ipynb"

@@ -12,13 +12,13 @@ from vmrlib.methods.base import Method, Plain
 from vmrlib.models.viga import ViGA
 from vmrlib.report.outputs import Outputs
 from vmrlib.runs.corpus import Corpus
-from vmrlib.runs.executor import Store
 from vmrlib.runs.loading import corpus_of, dataset_of
 from vmrlib.runs.profile import Profile, find_profile
 from vmrlib.runs.protocols import Protocol
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.store import warn_of_mixed_precision
+from vmrlib.runs.run_folder import warn_of_mixed_precision
+from vmrlib.runs.store import Store
 
 
 class Study:

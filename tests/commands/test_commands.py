@@ -20,9 +20,9 @@ from vmrlib.models import MODELS
 from vmrlib.models.base import Architecture, Encoding
 from vmrlib.models.layers import Words, masked_mean
 from vmrlib.models.targets import BoundaryHead
-from vmrlib.runs.executor import Store
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import View
+from vmrlib.runs.store import Store
 
 HEADER = "video,duration,start,end,query\n"
 VERBS = ("sits", "runs", "eats")

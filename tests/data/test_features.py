@@ -14,7 +14,7 @@ from vmrlib.errors import VmrlibError
 from vmrlib.models.batch import UNKNOWN_WORD
 from vmrlib.runs.protocols import WrongVideo
 from vmrlib.runs.run import Run, Schedule, View
-from vmrlib.runs.store import RunFolder
+from vmrlib.runs.run_folder import RunFolder
 
 
 def hdf5(path, arrays):

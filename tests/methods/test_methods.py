@@ -16,7 +16,7 @@ from vmrlib.models import MODELS
 from vmrlib.models.base import Model, SpanDistribution
 from vmrlib.models.layers import mlp
 from vmrlib.runs.run import View
-from vmrlib.runs.store import RunFolder, run_digest
+from vmrlib.runs.run_folder import RunFolder, run_digest
 from vmrlib.runs.training import fit
 
 

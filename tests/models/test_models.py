@@ -20,7 +20,7 @@ from vmrlib.models.moment_detr import match
 from vmrlib.models.targets import boundary_clips
 from vmrlib.runs.profile import Profile
 from vmrlib.runs.run import Run
-from vmrlib.runs.store import RunFolder
+from vmrlib.runs.run_folder import RunFolder
 from vmrlib.spans import grid_cells, iou
 
 

@@ -14,7 +14,7 @@ from vmrlib.methods import DEA, Diversified, Shuffle
 from vmrlib.models import MODELS, precision
 from vmrlib.models.precision import choose_precision
 from vmrlib.runs.run import View
-from vmrlib.runs.store import RunFolder, warn_of_mixed_precision
+from vmrlib.runs.run_folder import RunFolder, warn_of_mixed_precision
 
 
 @pytest.fixture(scope="module")

@@ -24,8 +24,8 @@ from vmrlib.data.features import open_features
 from vmrlib.errors import VmrlibError
 from vmrlib.models import vslnet
 from vmrlib.runs import jobs
-from vmrlib.runs.executor import Store
 from vmrlib.runs.run import View
+from vmrlib.runs.store import Store
 
 TEST = [View("test")]
 TESTS = Path(__file__).parents[1]

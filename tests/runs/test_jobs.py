@@ -22,12 +22,13 @@ from toys import toy_corpus, toy_run
 
 from vmrlib.data.features import open_features
 from vmrlib.errors import VmrlibError
-from vmrlib.runs import executor, jobs
-from vmrlib.runs.executor import Store
+from vmrlib.runs import jobs
+from vmrlib.runs import store as executor
 from vmrlib.runs.jobs import Job, device_for, dispatch, longest_first
+from vmrlib.runs.parallel import Pool, WorkerDied, Workers
 from vmrlib.runs.run import View
-from vmrlib.runs.store import RunFolder
-from vmrlib.runs.workers import Pool, WorkerDied, Workers
+from vmrlib.runs.run_folder import RunFolder
+from vmrlib.runs.store import Store
 
 TEST = [View("test")]
 TESTS = Path(__file__).parents[1]
@@ -200,9 +201,9 @@ def test_two_processes_sharing_a_store_train_each_run_once(tmp_path, gated):
     # The second process finds the run half done, and opens the gate just before it asks for the lock.
     script = f"""
 import os, held, toys
-from vmrlib.runs.executor import Store
+from vmrlib.runs.store import Store
 from vmrlib.runs.run import View
-from vmrlib.runs.store import RunFolder
+from vmrlib.runs.run_folder import RunFolder
 complete = RunFolder.complete
 RunFolder.complete = lambda *args: (os.unlink("gate"), complete(*args))
 Store("shared", jobs=1).complete([(toys.toy_run(epochs=2, method=held.{gated!r}), [View("test")])])

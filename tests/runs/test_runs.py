@@ -22,11 +22,11 @@ from vmrlib.methods import DEA, Shuffle
 from vmrlib.models import targets, vslnet
 from vmrlib.runs import checkpoint
 from vmrlib.runs.digest import Digest
-from vmrlib.runs.executor import Store
 from vmrlib.runs.prediction import predict
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Schedule, View
-from vmrlib.runs.store import RunFolder, run_digest
+from vmrlib.runs.run_folder import RunFolder, run_digest
+from vmrlib.runs.store import Store
 
 TEST = [View("test")]
 TESTS = Path(__file__).parents[1]
@@ -105,7 +105,7 @@ def test_small_edits_change_the_digest(source, old, new):
 def test_editing_a_loss_in_a_file_retrains_and_editing_a_plot_or_a_comment_does_not(tmp_path):
     package = tmp_path / "vmrlib"
     shutil.copytree(Path(vmrlib.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    script = "import toys, vmrlib.report.bias_plots; from vmrlib.runs.executor import Store;"
+    script = "import toys, vmrlib.report.bias_plots; from vmrlib.runs.store import Store;"
     script += "Store('store', jobs=1).complete([(toys.toy_run(), [])])"
 
     def edit(file, old, new):
@@ -141,7 +141,7 @@ def test_editing_a_loss_in_a_notebook_cell_retrains_and_editing_a_plot_does_not(
         import sys; sys.path.insert(0, {str(TESTS)!r})
         from toys import toy_run
         from vmrlib.methods.base import Outcome, Plain
-        from vmrlib.runs.executor import Store
+        from vmrlib.runs.store import Store
         def scale(x): return x
         def plot(): return 1
         def train():

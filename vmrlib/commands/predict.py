@@ -18,9 +18,9 @@ from vmrlib.metrics import MAX_RANK
 from vmrlib.models.batch import Inputs
 from vmrlib.runs import prediction
 from vmrlib.runs.corpus import Corpus
+from vmrlib.runs.devices import choose_device, reproducibly
 from vmrlib.runs.run import View
 from vmrlib.runs.saved import SavedModel, kind_names, kind_widths
-from vmrlib.runs.store import choose_device, reproducibly
 from vmrlib.runs.training import PREDICTION_BATCHES
 from vmrlib.settings import Settings
 

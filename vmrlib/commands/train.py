@@ -28,13 +28,13 @@ from vmrlib.metrics import HEADLINE_METRICS, interval
 from vmrlib.models.base import Architecture
 from vmrlib.runs import saved
 from vmrlib.runs.corpus import Corpus
-from vmrlib.runs.executor import Store
+from vmrlib.runs.devices import choose_device, feeder_for
 from vmrlib.runs.folder import NewFolder
 from vmrlib.runs.profile import Profile, find_profile
 from vmrlib.runs.protocols import WrongVideo
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.store import choose_device, feeder_for
+from vmrlib.runs.store import Store
 
 MARGIN_METRICS = ("R1@0.5", "mIoU")
 

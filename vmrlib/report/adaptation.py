@@ -16,8 +16,8 @@ from vmrlib.edits.length import diversify
 from vmrlib.edits.time_map import without_features
 from vmrlib.methods import Diversified
 from vmrlib.report.scores import estimate
+from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.result import Result
-from vmrlib.runs.store import reproducibly
 
 PROBED_QUERIES = 2000
 MIN_USES = 10

@@ -11,8 +11,8 @@ from vmrlib.report.scores import HEADLINE
 from vmrlib.report.shortcuts import SHARE
 from vmrlib.report.style import COLOURS
 from vmrlib.runs.corpus import Corpus
+from vmrlib.runs.devices import feeder_for
 from vmrlib.runs.protocols import Original, Shifted
-from vmrlib.runs.store import feeder_for
 
 _MARKS = {"prior": "s", "text": "^", "video only": "D"}
 

@@ -14,11 +14,11 @@ from vmrlib.models.base import Head, Output, best_spans
 from vmrlib.report.bias_tables import Guess
 from vmrlib.report.published import MODEL_TITLES
 from vmrlib.report.scores import BLIND, Group, blind_scores, gain, scores, summary, table
+from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.prediction import predict
 from vmrlib.runs.protocols import WrongVideo
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import View
-from vmrlib.runs.store import reproducibly
 from vmrlib.spans import grid_cells, iou, is_hit
 from vmrlib.study import Study
 

@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from vmrlib.errors import VmrlibError
-from vmrlib.runs.workers import Pool, Refusal, WorkerDied, Workers
+from vmrlib.runs.parallel import Pool, Refusal, WorkerDied, Workers
 
 try:
     import distributed

@@ -14,9 +14,10 @@ import cloudpickle
 import torch
 
 from vmrlib.errors import VmrlibError
+from vmrlib.runs.devices import choose_device
+from vmrlib.runs.parallel import Refusal, Workers
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.store import RunFolder, choose_device, run_digest
-from vmrlib.runs.workers import Refusal, Workers
+from vmrlib.runs.run_folder import RunFolder, run_digest
 
 MAX_DEATHS = 3  # of one job's workers, within one epoch
 _one_at_a_time = threading.Lock()  # an executor's threads would draw from one random state

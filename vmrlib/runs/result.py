@@ -13,11 +13,12 @@ from vmrlib.errors import VmrlibError
 from vmrlib.metrics import per_query
 from vmrlib.models.base import Model
 from vmrlib.runs.corpus import Feeder
-from vmrlib.runs.executor import Store
+from vmrlib.runs.devices import choose_device, feeder_for, reproducibly
 from vmrlib.runs.prediction import Answers
 from vmrlib.runs.protocols import Reversed
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.store import RunFolder, choose_device, feeder_for, reproducibly
+from vmrlib.runs.run_folder import RunFolder
+from vmrlib.runs.store import Store
 
 
 def score(answers: Answers) -> pd.DataFrame:

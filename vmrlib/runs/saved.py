@@ -24,10 +24,10 @@ from vmrlib.models.batch import FIRST_WORD, Inputs
 from vmrlib.models.precision import set_precision
 from vmrlib.runs.checkpoint import CURVE, WEIGHTS
 from vmrlib.runs.corpus import Corpus
+from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.folder import NewFolder
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, Schedule
-from vmrlib.runs.store import reproducibly
 from vmrlib.settings import Settings
 from vmrlib.version import VERSION
 

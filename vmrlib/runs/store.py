@@ -1,170 +1,166 @@
-"""The run store: one folder a run, named by a digest of its settings, its data and its code."""
+"""Getting many runs done: in parallel, once each, and never with code other than what names them."""
 
-import json
 import os
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
-import numpy as np
+import loky
+import psutil
 import torch
 from filelock import FileLock
-from safetensors.torch import load_file
 
 from vmrlib.errors import VmrlibError
-from vmrlib.files import replacing
-from vmrlib.models.base import Model
-from vmrlib.models.precision import Precision, choose_precision
-from vmrlib.runs.checkpoint import CURVE, WEIGHTS, Curve
-from vmrlib.runs.corpus import Corpus, Feeder
-from vmrlib.runs.digest import Digest
-from vmrlib.runs.prediction import Answers, predict
+from vmrlib.progress import Progress
+from vmrlib.runs.devices import choose_device
+from vmrlib.runs.jobs import Job, dispatch, longest_first
+from vmrlib.runs.parallel import TURN, Pool, Workers, call, new_process
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.training import PREDICTION_BATCHES, fit
+from vmrlib.runs.run_folder import RunFolder, run_digest
 
-STORE_FORMAT = 1
-_EDITED_COLUMNS = ("duration_s", "windows_s", "marks_s")
-_last_feeder: dict[tuple[str, str], Feeder] = {}
+# These models leave a GPU idle between kernel launches, so several runs share one.
+MAX_RUNS_PER_GPU = 4
+GPU_BYTES_PER_RUN = 5 * 10**9
 
-
-def run_digest(run: Run) -> Digest:
-    return Digest(run, fit)
-
-
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or CUDA when there is one."""
-    try:
-        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).item()
-    except RuntimeError, AssertionError, ImportError:
-        raise VmrlibError(
-            f"There is no device {name!r} here: use cpu, or cuda with a CUDA build of torch."
-        ) from None
-    return device
+_STARTED_S = psutil.Process().create_time()
+_confirmed: set[tuple[str, float]] = set()
 
 
-def feeder_for(corpus: Corpus, device: torch.device) -> Feeder:
-    """Runs on one corpus come in a row, so the last one stays loaded."""
-    key = Digest(corpus).hex, str(device)
-    if key not in _last_feeder:
-        _last_feeder.clear()
-        _last_feeder[key] = corpus.load(device)
-    return _last_feeder[key]
+def _digests(runs: Sequence[Run]) -> list[str]:
+    return [run_digest(run).hex for run in runs]
+
+
+def _gpus(device_name: str | None) -> list[int]:
+    device = choose_device(device_name)
+    if device.type != "cuda":
+        return []
+    return list(range(torch.cuda.device_count())) if device.index is None else [device.index]
+
+
+def _default_jobs(gpus: list[int]) -> int:
+    """One a core; or as many as the GPUs hold, so long as each has a core to launch its kernels."""
+    if not gpus:
+        return loky.cpu_count()
+    memory_bytes = min(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
+    each = min(MAX_RUNS_PER_GPU, memory_bytes // GPU_BYTES_PER_RUN, loky.cpu_count() // len(gpus))
+    return len(gpus) * max(each, 1)
+
+
+class Store:
+    """A folder of runs. `jobs` local processes fill it, or an `executor`, or a Dask `scheduler`'s workers."""
+
+    def __init__(
+        self,
+        path: Path,
+        jobs: int | None = None,
+        device: str | None = None,
+        executor: Executor | None = None,
+        scheduler: str | None = None,
+    ) -> None:
+        if executor and scheduler:
+            raise VmrlibError("Give an executor or a scheduler, not both.")
+        self.path, self.executor, self.scheduler = Path(path).absolute(), executor, scheduler
+        # Other machines may have a device that this one lacks.
+        self._worker_device, self.device = device, None if executor or scheduler else device
+        gpus = _gpus(self.device)
+        self.jobs, self._limit, self._pool = jobs or _default_jobs(gpus), jobs, Pool(len(gpus))
+
+    def check(self) -> None:
+        """Raise VmrlibError now if the scheduler cannot be used."""
+        if self.scheduler:
+            from vmrlib.runs.cluster import connect
+
+            with connect(self.scheduler):
+                pass
+
+    def folders(self, runs: Sequence[Run]) -> list[RunFolder]:
+        """Where each run belongs. Refuses if its code has been edited on disk since it was loaded."""
+        digests = [run_digest(run) for run in runs]
+        files = {file for digest in digests for file in digest.files}
+        edited = {file: os.path.getmtime(file) for file in files if os.path.exists(file)}
+        latest = max(edited, key=edited.__getitem__, default=None)
+        if latest and edited[latest] > _STARTED_S:
+            claims = {(digest.hex, edited[latest]) for digest in digests}
+            if not claims <= _confirmed:
+                with new_process() as fresh:
+                    if fresh.submit(_digests, runs).result() != [digest.hex for digest in digests]:
+                        raise VmrlibError(
+                            f"{latest} has changed since it was loaded. Restart the kernel to use it."
+                        )
+                _confirmed.update(claims)
+        return [RunFolder(self.path / digest.hex) for digest in digests]
+
+    def complete(self, wanted: Iterable[tuple[Run, Sequence[View]]]) -> list[RunFolder]:
+        """Train each run and answer its views, where that is not stored yet. Bases are trained first."""
+        jobs: dict[RunFolder, Job] = {}
+        folders = self._plan(list(wanted), jobs)
+        if jobs:
+            with FileLock(os.environ[TURN]) if TURN in os.environ else nullcontext():
+                self._run([job for job in jobs.values() if job.folder.lacks(list(job.views.values()))])
+        return folders
+
+    def _plan(self, wanted: list[tuple[Run, Sequence[View]]], jobs: dict[RunFolder, Job]) -> list[RunFolder]:
+        """Add to `jobs` whatever the store lacks, and give each run's folder."""
+        folders = self.folders([run for run, _ in wanted])
+        for folder, (run, views) in zip(folders, wanted, strict=True):
+            if unknown := {view.split for view in views} - set(run.corpus.splits):
+                raise VmrlibError(
+                    f"There is no split {min(unknown)!r}; choose from {list(run.corpus.splits)}."
+                )
+            if folder.lacks(views):
+                job = jobs.setdefault(folder, Job(run, folder, self._worker_device))
+                job.views |= {folder.answers_path(view): view for view in views}
+                if run.base and not folder.weights.exists():
+                    (job.base,) = self._plan([(run.base, ())], jobs)
+        return folders
+
+    def _workers(self, jobs: list[Job], training: list[Job]) -> AbstractContextManager[Workers | None]:
+        if self.scheduler and jobs:
+            from vmrlib.runs.cluster import cluster_workers
+
+            return cluster_workers(self.scheduler, self.path, self._limit)
+        if executor := self.executor:
+            return nullcontext(
+                Workers(lambda job: executor.submit(call, job), lambda: self._limit or len(jobs))
+            )
+        return self._pool.workers(self.jobs) if self.jobs > 1 and (training or jobs[2:]) else nullcontext()
+
+    def _run(self, jobs: list[Job]) -> None:
+        training = [job for job in jobs if not job.folder.weights.exists()]
+        total = sum(job.run.schedule.epochs * job.run.steps_per_epoch for job in training)
+        jobs = longest_first(jobs)
+
+        def report() -> None:
+            if training:
+                progress.update_to(sum(job.count_epochs() * job.run.steps_per_epoch for job in training))
+
+        with Progress(total, f"training {len(training)} runs") as progress, _repeating(report):
+            with self._workers(jobs, training) as workers:
+                jobs = dispatch(jobs, workers) if workers else jobs
+            # What is left needs this process: a class patched in a notebook exists nowhere else.
+            # A cluster leaves nothing, since its refusals are errors.
+            while jobs:
+                job = next(job for job in jobs if not job.waits_for(jobs))
+                if job():
+                    raise VmrlibError("A run's code or data changed while it waited. Run it again.")
+                jobs.remove(job)
 
 
 @contextmanager
-def reproducibly() -> Iterator[None]:
-    """One thread, so that no result depends on how many runs share the machine. The caller's RNG is kept."""
-    # A CPU compiles kernels for each shape of batch, and an epoch has more than the 1,024 kept by default.
-    for cache in "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY":
-        os.environ.setdefault(cache, "8192")
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)  # vanishing probabilities are otherwise many times slower on a CPU
+def _repeating(action: Callable[[], None]) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(1):
+            action()
+
+    action()
+    thread = threading.Thread(target=repeat, daemon=True)
+    thread.start()
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
+        yield
     finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
-
-
-@dataclass(frozen=True)
-class RunFolder:
-    """One run's files. They can be read without the code or the data that made them."""
-
-    path: Path
-
-    @property
-    def weights(self) -> Path:
-        return self.path / WEIGHTS
-
-    def settings(self) -> dict:
-        settings = json.loads((self.path / "run.json").read_bytes())
-        if settings["format"] > STORE_FORMAT:
-            raise VmrlibError(f"{self.path} was written by a later vmrlib. Upgrade to read it.")
-        return settings
-
-    def precision(self) -> Precision | None:
-        """What the run trains and answers in: never `auto`, and nothing until it has begun."""
-        return self.settings()["schedule"]["precision"] if (self.path / "run.json").exists() else None
-
-    def curve(self) -> Curve:
-        """The epochs finished so far."""
-        return json.loads((self.path / CURVE).read_bytes()) if (self.path / CURVE).exists() else []
-
-    def answers_path(self, view: View) -> Path:
-        return self.path / f"{view.split}-{type(view.protocol).__name__.lower()}-{Digest(view).hex}.npz"
-
-    def lacks(self, views: Sequence[View]) -> bool:
-        return not all(path.exists() for path in [self.weights, *map(self.answers_path, views)])
-
-    def answers(self, run: Run, view: View) -> Answers:
-        with np.load(self.answers_path(view), allow_pickle=False) as file:
-            truth = replace(run.corpus.splits[view.split], **{name: file[name] for name in _EDITED_COLUMNS})
-            return Answers(truth, file["spans_s"], file["confidence"])
-
-    def model(self, run: Run, feeder: Feeder) -> Model:
-        model = run.build(feeder.inputs)
-        model.load_state_dict(load_file(self.weights))
-        return model.to(feeder.device).eval()
-
-    def complete(self, run: Run, views: Sequence[View], device: torch.device) -> None:
-        """Train the run and answer the views, skipping whatever is stored. Its base must be finished."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / "lock"), reproducibly():
-            feeder = feeder_for(run.corpus, device)
-            # A run keeps the precision that it began in, on whichever machine it goes on.
-            precision = self.precision() or choose_precision(run.schedule.precision, run.model, device)
-            run = replace(run, schedule=replace(run.schedule, precision=precision))
-            if not self.weights.exists():
-                base = RunFolder(self.path.with_name(run_digest(run.base).hex)) if run.base else None
-                self._describe(run, feeder, base)
-                fit(run, feeder, self.path, base.weights if base else None)
-            model = self.model(run, feeder)
-            for view in views:
-                if not (path := self.answers_path(view)).exists():
-                    _save(path, predict(model, feeder, view, PREDICTION_BATCHES * run.schedule.batch_size))
-
-    def _describe(self, run: Run, feeder: Feeder, base: RunFolder | None) -> None:
-        settings = {
-            "format": STORE_FORMAT,
-            "model": {"class": type(run.model).__name__} | asdict(run.model),
-            "method": {"class": type(run.method).__name__} | asdict(run.method),
-            "schedule": asdict(run.schedule),
-            "protocol": type(run.protocol).__name__,
-            "seed": run.seed,
-            "base": base and base.path.name,
-            "queries": {name: len(split) for name, split in run.corpus.splits.items()},
-            "device": feeder.device.type,
-            "vocabulary": feeder.vocabulary,
-        }
-        with replacing(self.path / "run.json") as scratch:
-            scratch.write_text(json.dumps(settings, default=repr))
-
-
-def warn_of_mixed_precision(runs: Sequence[Run], folders: Sequence[RunFolder]) -> None:
-    """`auto` follows the hardware, so one model's runs can differ in a way that no setting shows."""
-    found: dict[str, RunFolder] = {}
-    for run, folder in zip(runs, folders, strict=True):
-        if run.schedule.precision == "auto":
-            first = found.setdefault(repr(run.model), folder)
-            if first.precision() != folder.precision():
-                warnings.warn(
-                    f"{first.path} was trained in {first.precision()} and {folder.path} in "
-                    f"{folder.precision()}. Set `precision` in the schedule to compare like with like.",
-                    stacklevel=3,
-                )
-                return
-
-
-def _save(path: Path, answers: Answers) -> None:
-    truth = answers.truth
-    arrays = {name: getattr(truth, name) for name in _EDITED_COLUMNS}
-    arrays |= {"qid": truth.qid.astype(str), "video": truth.video.astype(str)}
-    with replacing(path) as scratch:
-        np.savez(
-            scratch, allow_pickle=False, spans_s=answers.spans_s, confidence=answers.confidence, **arrays
-        )
+        stop.set()
+        thread.join()

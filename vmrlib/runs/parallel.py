@@ -19,6 +19,8 @@ import cloudpickle
 import loky
 
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+# `reproduce` sets this to a lock file, so that notebooks running side by side take turns to train.
+TURN = "VMRLIB_TURN"
 IDLE_S = 60  # a process waits this long for more work, and then gives its memory back
 _ENVIRONMENT = dict.fromkeys(THREAD_VARIABLES, "1") | {
     # Otherwise glibc hands each step's tensors back to the system, and faults them in again.
