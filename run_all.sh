@@ -28,23 +28,44 @@ CDPATH='' cd -- "$(dirname -- "$0")"
 # Does this interpreter have everything that pyproject.toml asks for, from an install that finished?
 fits() {
     "$1" - "$extra" >/dev/null 2>&1 <<'PYTHON'
-import os, sys, tomllib
+import os, platform, sys, tomllib
 from importlib.metadata import version
 from packaging.requirements import Requirement
 
 project = tomllib.load(open("pyproject.toml", "rb"))["project"]
 needs = map(Requirement, project["dependencies"] + project["optional-dependencies"].get(sys.argv[1], []))
 met = all(need.specifier.contains(version(need.name), prereleases=True) for need in needs)
+met = met and Requirement("python" + project["requires-python"]).specifier.contains(platform.python_version())
 sys.exit(not met or os.path.exists(sys.prefix + "/installing"))
 PYTHON
 }
 
-recent_python() {
-    for name in python3 python python3.14 python3.13 python3.12 python3.11; do
-        # The base interpreter, since the one on PATH may belong to the .venv about to be rebuilt.
-        "$name" -c 'import os, sys, tomllib; print(os.path.realpath(sys.executable))' 2>/dev/null && return
+# Not the newest Python, for as long as one of our libraries has no build for that.
+wanted=$(cat .python-version)
+
+# If this command is the wanted Python, print its base interpreter: it may belong to a .venv about to go.
+base_of() {
+    "$@" -c 'import os, sys
+sys.exit(1) if "%d.%d" % sys.version_info[:2] != sys.argv[1] else print(os.path.realpath(sys.executable))' "$wanted"
+}
+
+wanted_python() {
+    local fetched=$PWD/.vmrlib/python
+    for name in "python$wanted" python3 python "$fetched/bin/python"; do
+        base_of "$name" 2>/dev/null && return
     done
-    fail "Python 3.11 or newer is needed, and none is on PATH."
+    for tool in uv micromamba mamba conda; do
+        command -v $tool >/dev/null || continue
+        echo "Getting Python $wanted through $tool." >&2
+        if [ $tool = uv ]; then
+            base_of uv run --quiet --no-project --python "$wanted" python && return
+        else
+            rm -rf "$fetched"
+            $tool create --quiet --yes --prefix "$fetched" --override-channels --channel conda-forge "python=$wanted" >&2 &&
+                base_of "$fetched/bin/python" && return
+        fi
+    done
+    fail "Python $wanted is needed. Install it from https://www.python.org/downloads/, or install uv (pipx install uv), and run this again."
 }
 
 install() {
@@ -52,17 +73,18 @@ install() {
     if [ -e .venv/installing ] && kill -0 "$(cat .venv/installing)" 2>/dev/null; then
         fail "another run is installing into .venv. Wait for it, or delete .venv if there is none."
     fi
-    if [ -e .venv/installing ] || ! "$python" -m pip --version >/dev/null 2>&1; then
-        base=$(recent_python)
+    if [ -e .venv/installing ] || ! { base_of "$python" && "$python" -m pip --version; } >/dev/null 2>&1; then
+        base=$(wanted_python)
         rm -rf .venv
         mkdir .venv
         echo $$ >.venv/installing
-        "$base" -m venv .venv || fail "could not create .venv. On Debian or Ubuntu, install python3-venv."
+        "$base" -m venv .venv || fail "could not create .venv. On Debian or Ubuntu, install python$wanted-venv."
     fi
     echo "Installing into .venv; the first time takes a few minutes." >&2
     echo $$ >.venv/installing
     status=0
-    "$python" -m pip install --quiet --disable-pip-version-check -c constraints.txt -e ".${extra:+[$extra]}" >&2 ||
+    # Wheels only: where a library has none for this system, pip says so and starts no compiler.
+    "$python" -m pip install --quiet --disable-pip-version-check --only-binary :all: -e ".${extra:+[$extra]}" >&2 ||
         status=$?
     [ $status -gt 128 ] || rm .venv/installing # pip tidies up after itself unless a signal ends it
     [ $status -eq 0 ] || fail "pip could not install the dependencies; its message is above."

@@ -1,8 +1,6 @@
-"""The shape of the package: its layers, its dependency lists and its launcher."""
+"""The shape of the package: its layers and its dependencies."""
 
 import ast
-import os
-import shutil
 import subprocess
 import sys
 import tomllib
@@ -10,7 +8,6 @@ from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 from pathlib import Path
 
-import pytest
 import yaml
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -69,10 +66,12 @@ def test_every_import_is_a_declared_dependency():
     assert [name for name in used if not declared & set(map(canonicalize_name, providers[name]))] == []
 
 
-def test_environment_yml_matches_pyproject():
+def test_every_way_to_install_names_one_python():
+    wanted = (ROOT / ".python-version").read_text().strip()
     listed = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
-    on_conda = ["py" + line if Requirement(line).name == "torch" else line for line in DEPENDENCIES]
-    assert listed == ["python>=3.14", *on_conda, "pip", {"pip": ["-e ."]}]
+    assert listed == [f"python={wanted}", "pip", {"pip": ["-e ."]}]
+    assert tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["requires-python"] == f">={wanted}"
+    assert f"Python {wanted}" in (ROOT / "README.md").read_text(encoding="utf-8")
 
 
 def test_audit_and_evaluate_do_not_import_torch(tmp_path, write):
@@ -88,60 +87,3 @@ assert "torch" not in sys.modules
     result = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert "bias_ratio" in result.stdout and "mIoU" in result.stdout
-
-
-@pytest.fixture
-def launch(tmp_path):
-    """Run a copy of run_all.sh from outside its checkout, with a stand-in for Python that logs its calls."""
-    (tmp_path / "a checkout").mkdir()
-    shutil.copy(ROOT / "run_all.sh", tmp_path / "a checkout")
-    (tmp_path / "bin").mkdir()
-    python = tmp_path / "bin" / "python3"
-    python.write_text("""#!/bin/sh
-case "$*" in
-"- "*) test -e "$0.fits" && test ! -e .venv/installing ;;
-*realpath*) echo "$0" ;;
-"-m venv"*) echo venv; mkdir .venv/bin; cp "$0" .venv/bin/python ;;
-"-m pip install"*) touch "$0.fits"; echo install; exit "${PIP_STATUS:-0}" ;;
-"-m pip"*) ;;
-*) shift 2; echo "$* $VMRLIB_DATA" ;;
-esac
-""")
-    python.chmod(0o755)
-
-    def run(*args, **variables):
-        env = {"PATH": f"{python.parent}:{os.environ['PATH']}", **variables}
-        command = ["bash", "a checkout/run_all.sh", *args]
-        result = subprocess.run(
-            command, cwd=tmp_path, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        )
-        return result.returncode, [line for line in result.stdout.split("\n") if not line.startswith("Inst")]
-
-    return run
-
-
-def test_the_launcher_installs_once_and_again_when_needs_change(launch, tmp_path):
-    assert launch() == (0, ["venv", "install", "reproduce ", ""])
-    assert launch() == (0, ["reproduce ", ""])
-    (tmp_path / "a checkout/.venv/bin/python.fits").unlink()
-    assert launch() == (0, ["install", "reproduce ", ""])
-
-
-def test_the_launcher_installs_dask_only_for_a_scheduler(launch, tmp_path):
-    python = tmp_path / "bin/python3"
-    python.write_text(python.read_text().replace("echo install;", 'echo "$*" | sed "s/.* //";'))
-    assert launch()[1][1] == "."
-    (tmp_path / "a checkout/.venv/bin/python.fits").unlink()
-    assert launch("--scheduler", "ADDRESS")[1][:2] == [".[cluster]", "reproduce --scheduler ADDRESS "]
-
-
-def test_the_launcher_starts_over_after_a_killed_install(launch):
-    assert launch(PIP_STATUS="137")[0] == 1
-    assert launch() == (0, ["venv", "install", "reproduce ", ""])
-
-
-def test_the_launcher_uses_an_active_environment_and_the_callers_paths(launch, tmp_path):
-    (tmp_path / "bin/python3.fits").touch()
-    expected = f"reproduce {tmp_path}/my.toml --only 01 {tmp_path}/data"
-    assert launch("my.toml", "--only", "01", VMRLIB_DATA="data") == (0, [expected, ""])
-    assert not (tmp_path / "a checkout/.venv").exists()

@@ -18,10 +18,10 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       # PyPI's Linux build of PyTorch brings gigabytes of CUDA. run_all.sh uses an environment that already fits.
       - name: Install, with the CPU build of PyTorch
         run: |
-          python -m pip install -c constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
-          python -m pip install -c constraints.txt -e '.[test,lint]'
+          python -m pip install --index-url https://download.pytorch.org/whl/cpu torch
+          python -m pip install -e '.[test,lint]'
       - run: .ci/run

@@ -138,14 +138,11 @@ class Digest:
         try:
             reducer = copyreg.dispatch_table.get(type(value))
             recipe: Any = reducer(value) if reducer else value.__reduce_ex__(4)
+            if isinstance(recipe, str):  # a name, which must lead back to the object
+                recipe = whichmodule(value, recipe), recipe
         except Exception:  # each class has its own way to say that it cannot be copied
             raise _untrackable(f"a {type(value).__name__}") from None
-        if not isinstance(recipe, str):
-            self._add((type(value), recipe[:3], [list(items or ()) for items in recipe[3:5]]))
-        elif _is_named(value, home := whichmodule(value, recipe), recipe):
-            self._add((type(value), home, recipe))
-        else:
-            raise _untrackable(f"a {type(value).__name__}")
+        self._add((type(value), recipe[:3], [list(items or ()) for items in recipe[3:5]]))
         # A user's class may leave some of its state out of its recipe.
         if not self._is_library(type(value).__module__) and not _has_plain_recipe(type(value)):
             self._add(object.__getstate__(value))
@@ -209,10 +206,7 @@ class Digest:
             for name, member in list(members.items()):
                 if isinstance(member, FunctionType) and "__create_fn__" in member.__code__.co_qualname:
                     del members[name]
-            fields = [
-                (field.name, field.compare, field.default_factory) for field in dataclasses.fields(value)
-            ]
-            members["fields"] = [[part for part in f if part is not dataclasses.MISSING] for f in fields]
+            members["fields"] = [(f.name, f.compare, f.default_factory) for f in dataclasses.fields(value)]
         self._add((type(value), value.__bases__, sorted(members.items(), key=lambda item: item[0])))
 
     def _add_function(self, value: FunctionType) -> None:
