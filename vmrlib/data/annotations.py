@@ -86,7 +86,7 @@ class Annotations:
         return replace(self, windows_s=np.take_along_axis(windows, order[..., None], 1))[usable.any(axis=1)]
 
     def split_videos(self, queries: int, seed: int = 0) -> tuple[Self, Self]:
-        """Random whole videos, each with all its edits, that hold about `queries` rows, and the other rows."""
+        """Random whole videos, with all their edits, that hold about `queries` rows, and the other rows."""
         _, video_of_row, counts = np.unique(self.source.astype(str), return_inverse=True, return_counts=True)
         order = np.random.default_rng(seed).permutation(len(counts))
         chosen = np.isin(video_of_row, order[np.cumsum(counts[order]) - counts[order] < queries])

@@ -9,6 +9,8 @@ import numpy as np
 from vmrlib.data.annotations import Annotations, pad_windows
 from vmrlib.data.features import BLANK_ROW
 
+ROUNDING_CLIPS = 1e-9  # a time this near a clip's edge is on it
+
 
 def nearest_clip(position: np.ndarray, source_clips: np.ndarray, target_clips: np.ndarray) -> np.ndarray:
     """Fixed sampling: the source clip under the centre of each target position."""
@@ -21,6 +23,24 @@ def snap(spans: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     rounded = np.floor(edges + 0.5).astype(int)
     middle = np.minimum(edges.mean(axis=-1).astype(int), lengths - 1)[..., None] + [0, 1]
     return np.where(rounded[..., :1] < rounded[..., 1:], rounded, middle)
+
+
+def cuts_through(spans: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """Whether each of `cuts` (B, T) falls inside one of `spans` (B, W, 2), in clips. NaN spans are absent."""
+    start, stop = spans[..., :1] + ROUNDING_CLIPS, spans[..., 1:] - ROUNDING_CLIPS
+    return ((start < cuts[:, None]) & (cuts[:, None] < stop)).any(axis=1)
+
+
+def pick(weights: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """For each row of `weights` (B, T), a column drawn in proportion to them by one uniform draw."""
+    cumulative = np.cumsum(weights, axis=1)
+    return (cumulative <= draws[:, None] * cumulative[:, -1:]).sum(axis=1)
+
+
+def around_ring(spans: np.ndarray, delay: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """Spans (..., 2) in clips, played `delay` later, as fractions. Those pushed off the end come first."""
+    spans = spans + delay
+    return ((spans - lengths * (spans[..., :1] > lengths - ROUNDING_CLIPS)) / lengths).clip(0, 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +57,10 @@ class TimeMap:
     def moment(self) -> np.ndarray:
         """The first window as a half-open range of clips: (B, 2)."""
         return snap(self.windows[:, 0], self.lengths)
+
+    def __getitem__(self, videos: np.ndarray) -> Self:
+        """The videos picked by a mask or indices."""
+        return type(self)(*(getattr(self, f.name)[videos] for f in fields(self)))
 
     def where(self, condition: np.ndarray, other: Self) -> Self:
         """These videos where the condition holds, and the other's elsewhere."""
@@ -58,15 +82,22 @@ class TimeMap:
         rows = np.take_along_axis(self.rows, source.clip(0, self.rows.shape[1] - 1), axis=1)
         return np.where((source >= 0) & (np.arange(source.shape[1]) < lengths[:, None]), rows, BLANK_ROW)
 
-    def rearranged(self, source: np.ndarray) -> Self:
-        """Play clip `source[b, t]` at time t. Windows and marks go wherever their clips went."""
-        clip = np.arange(self.rows.shape[1])
-        source = source.clip(0, self.lengths[:, None] - 1)
+    def _inside(self, source: np.ndarray) -> np.ndarray:
+        """Whether the clip `source[b, t]` is played, and belongs to each window: (B, W, T)."""
         ranges = snap(self.windows, self.lengths[:, None])
         ranges[np.isnan(self.windows[..., 0])] = 0
-        inside = (ranges[..., :1] <= source[:, None]) & (source[:, None] < ranges[..., 1:])  # (B, W, T)
-        playing = clip < self.lengths[:, None]
-        inside &= playing[:, None]
+        inside = (ranges[..., :1] <= source[:, None]) & (source[:, None] < ranges[..., 1:])
+        return inside & (np.arange(source.shape[1]) < self.lengths[:, None, None])
+
+    def keeps_windows(self, source: np.ndarray) -> np.ndarray:
+        """Whether playing the clips `source` (B, T) would neither lose a window nor break one in two."""
+        edges = np.diff(self._inside(source), axis=2, prepend=False, append=False).sum(axis=2)
+        return ((edges == 2) | np.isnan(self.windows[..., 0])).all(axis=1)
+
+    def rearranged(self, source: np.ndarray) -> Self:
+        """Play clip `source[b, t]` at time t. Windows and marks go wherever their clips went."""
+        source = source.clip(0, self.lengths[:, None] - 1)
+        inside, playing = self._inside(source), np.arange(self.rows.shape[1]) < self.lengths[:, None]
 
         # Each unbroken stretch of a window's clips becomes a window.
         video, _, edge = np.nonzero(np.diff(inside, axis=2, prepend=False, append=False))

@@ -8,7 +8,7 @@ import numpy as np
 
 from vmrlib.data.features import BLANK_ROW
 from vmrlib.edits.length import lead_in_clips
-from vmrlib.edits.redis import relabel, sample_spans, warp
+from vmrlib.edits.redis import relabel, relocate, warp, warp_targets
 from vmrlib.edits.shift import Donors, shift, uniforms
 from vmrlib.edits.time_map import TimeMap, nearest_clip
 from vmrlib.errors import VmrlibError
@@ -35,14 +35,28 @@ class Original(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Reversed(Protocol):
-    """ReDis: each moment moves to a span drawn from the reverse density."""
+    """ReDis by warping: each moment is stretched to a span drawn from the reverse density."""
 
     density: np.ndarray  # over `grid_spans()`
     cut_at: Literal["annotated", "generated"] = "annotated"
 
     def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
         edit = warp if self.cut_at == "annotated" else relabel
-        return edit(samples.videos(index), sample_spans(self.density, draws))
+        videos = samples.videos(index)
+        return edit(videos, warp_targets(videos, self.density, draws))
+
+
+@dataclass(frozen=True, eq=False)
+class Relocated(Protocol):
+    """ReDis by rotating: each moment keeps its length and speed, and the reverse density gives its place.
+
+    A video stays as it is if its query has an order word, or may have one.
+    """
+
+    density: np.ndarray  # over `grid_spans()`
+
+    def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
+        return relocate(samples.videos(index), self.density, samples.has_order_word[index], draws)
 
 
 @dataclass(frozen=True)
