@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,12 +10,18 @@ from numpy.typing import ArrayLike
 from vmrlib.spans import iou, is_hit
 
 THRESHOLDS = (0.3, 0.5, 0.7)
+IOP_THRESHOLDS = (0.3, 0.5)
 HEADLINE_METRICS = ("R1@0.3", "R1@0.5", "R1@0.7", "mIoU")
 MIN_VIDEOS = 20  # with fewer, intervals over videos come out too narrow to draw conclusions from
 MAP_THRESHOLDS = np.arange(50, 100, 5) / 100
 MAX_RANK = 10  # no metric looks further down a ranking
 LENGTH_BUCKETS_S = {"short": (0, 10), "middle": (10, 30), "long": (30, np.inf)}
 _BLOCK_CELLS = 2**20  # work is done in blocks of about this size, which bounds memory
+VOTES_NEEDED = 3
+
+# A query's several windows are each a right answer, or one annotator's vote each (DiDeMo), or the parts
+# of one answer (UniTime).
+type Rule = Literal["best", "votes", "union"]
 
 
 def per_query(
@@ -28,18 +34,24 @@ def per_query(
     clip_truth: bool = True,
     thresholds: Sequence[float] = THRESHOLDS,
     length_buckets: bool = False,
+    ranks: Sequence[int] = (1, 5),
+    iop: bool = False,
+    rule: Rule = "best",
 ) -> dict[str, np.ndarray]:
     """Each metric's value for each query (n,), in per cent; the reported score is its mean.
 
     `predicted_s` is (n, K, 2), best first, and `truth_s` is (n, W, 2). Both are padded with NaN, and
     (n, 2) stands for one span a query. R5, dR5 and mAP are given if K > 1 or there is a `confidence`
     (n, K), which orders the spans for mAP alone. `length_buckets` adds mAP-short, -middle and -long,
-    which are NaN for a query with no true window of that length.
+    which are NaN for a query with no true window of that length. `iop` adds the first span's overlap
+    as a share of its own length.
     """
     duration = np.asarray(duration_s, dtype=float)[:, None, None]
     predicted, truth = (_one_row_a_query(spans, len(duration)) for spans in (predicted_s, truth_s))
     predicted = predicted[:, :MAX_RANK]
-    ranked = predicted.shape[1] > 1 or confidence is not None
+    ranked = rule != "union" and (predicted.shape[1] > 1 or confidence is not None)
+    if rule == "union" and confidence is not None:  # scored spans are a ranking, and not parts
+        predicted, confidence = predicted[:, :1], None
     if clip_truth:
         truth = np.clip(truth, 0, duration)
     # Equal confidences keep the listed order.
@@ -52,16 +64,24 @@ def per_query(
         nearest = np.take_along_axis(truth[rows], overlap.argmax(axis=2)[..., None], axis=1)
         discount = np.clip(1 - np.abs(predicted[rows] - nearest) / duration[rows], 0, 1).prod(axis=2)
         best = overlap.max(axis=2)
+        if rule == "votes":
+            best = np.sort(overlap, axis=2)[..., -VOTES_NEEDED:].mean(axis=2)
+        elif rule == "union":
+            best = _union_iou(predicted[rows], truth[rows])[:, None]
+        hits = {threshold: is_hit(best, threshold, strict) for threshold in thresholds}
         scores = {
-            f"{name}{rank}@{threshold:g}": np.where(is_hit(best, threshold, strict), worth, 0)[:, :rank].max(
-                1
-            )
-            for rank in ((1, 5) if ranked else (1,))
+            f"{name}{rank}@{threshold:g}": np.where(hit, worth, 0)[:, :rank].max(axis=1)
+            for rank in (ranks if ranked else (1,))
             for name, worth in (("R", 1.0), ("dR", discount))
-            for threshold in thresholds
+            for threshold, hit in hits.items()
         }
         scores["mIoU"] = best[:, 0]
-        if ranked:
+        if iop:
+            share = _iop(predicted[rows, :1], truth[rows]).max(axis=1)
+            scores |= {f"IoP@{m:g}": is_hit(share, m, strict) for m in IOP_THRESHOLDS} | {"mIoP": share}
+        if rule == "votes":
+            scores["Rank@1"] = is_hit(best[:, 0], 1)
+        elif ranked:
             overlap = np.take_along_axis(overlap, order[rows, :, None], axis=1)
             length_s = (truth[rows, :, 1] - truth[rows, :, 0]).round(9)
             precision = average_precision(overlap, ~np.isnan(length_s), strict)
@@ -74,7 +94,27 @@ def per_query(
 
     step = max(1, _BLOCK_CELLS // (predicted.shape[1] * truth.shape[1]))
     blocks = [score(slice(first, first + step)) for first in range(0, max(1, len(truth)), step)]
-    return {name: 100 * np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+    return {name: 100.0 * np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
+
+
+def _iop(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Overlap over the predicted length, broadcast. As in NExT-GQA, a point inside the window scores 1."""
+    overlap = np.minimum(predicted[..., 1], truth[..., 1]) - np.maximum(predicted[..., 0], truth[..., 0])
+    length = predicted[..., 1] - predicted[..., 0]
+    return np.divide(overlap, length, out=1.0 * ((overlap == 0) & (length == 0)), where=overlap > 0)
+
+
+def _union_iou(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """The IoU of all that a query's spans (n, K, 2) cover with all that its windows (n, W, 2) do: (n,)."""
+
+    def covered(spans: np.ndarray) -> np.ndarray:
+        spans = np.where(spans[..., 1:] > spans[..., :1], spans, 0)
+        start, end = np.sort(spans[..., 0]), np.sort(spans[..., 1])
+        return end[:, -1] - start[:, 0] - np.maximum(start[:, 1:] - end[:, :-1], 0).sum(axis=1)
+
+    union = covered(np.concatenate([predicted, truth], axis=1))
+    overlap = covered(predicted) + covered(truth) - union
+    return np.divide(overlap, union, out=np.zeros_like(union), where=overlap > 0)
 
 
 def _one_row_a_query(spans: ArrayLike, queries: int) -> np.ndarray:

@@ -82,13 +82,13 @@ def test_vmrlib_data_is_only_read_and_never_falls_back(server, tmp_path, monkeyp
 def test_unknown_names_list_the_known_ones():
     with pytest.raises(VmrlibError, match="choose from charades-sta, "):
         catalog.load_dataset("charades")
-    with pytest.raises(VmrlibError, match="qvhighlights and charades-cd"):
+    with pytest.raises(VmrlibError, match="charades-cd, charades-sta, qvhighlights"):
         catalog.released_predictions("hirest")
 
 
 def test_every_file_is_pinned_to_a_commit_and_a_checksum():
     needed = {name: [*b.files.values(), *b.durations] for name, b in catalog.DATASETS.items()}
-    for folder, names in (needed | {"predictions": catalog.RELEASED_PREDICTIONS.values()}).items():
+    for folder, names in (needed | {"predictions": [release.file for release in catalog.RELEASES]}).items():
         assert set(names) == set(sources.SHA256[folder])
         assert all(re.match("https://.*/[0-9a-f]{40}/", sources.url_of(folder, name)) for name in names)
 
@@ -125,6 +125,11 @@ SPLITS = {
         "test": (1542, 0, 0, 0, 0, 0, 1),
     },
     "hirest": {"train": (865, 0, 0, 1, 0, 0, 3), "val": (193, 0, 0, 0, 0, 0, 0)},
+    "tacos": {
+        "train": (9790, 0, 0, 0, 0, 1710, 0),
+        "val": (4436, 0, 0, 0, 0, 796, 0),
+        "test": (4001, 0, 0, 0, 0, 839, 0),
+    },
 }
 
 

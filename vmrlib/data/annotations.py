@@ -1,14 +1,17 @@
 """The table at the heart of a data set: one row a query, with times in seconds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vmrlib.metrics import Rule
+
 # Columns of `marks_s`: single instants that some models learn from.
 GLANCE, BEST_RATED, WORST_RATED = range(3)
+_COLUMNS = ("qid", "video", "query", "duration_s", "windows_s", "marks_s", "source")
 
 
 def pad_windows(windows: np.ndarray, count: int) -> np.ndarray:
@@ -27,6 +30,7 @@ class Annotations:
     windows_s: np.ndarray  # (n, W, 2), NaN after a query's last window
     marks_s: np.ndarray  # (n, 3), NaN where the file gives none
     source: np.ndarray  # (n,) str objects: the video that `generate` edited into this one, or else `video`
+    rule: Rule = "best"  # how a query's several windows are scored
 
     @classmethod
     def of(
@@ -57,14 +61,20 @@ class Annotations:
         """The rows of several tables, in order."""
         width = max(table.windows_s.shape[1] for table in tables)
         tables = [replace(table, windows_s=pad_windows(table.windows_s, width)) for table in tables]
-        return cls(*(np.concatenate([getattr(t, column.name) for t in tables]) for column in fields(cls)))
+        columns = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _COLUMNS}
+        return replace(tables[0], **columns)
 
     def __len__(self) -> int:
         return len(self.video)
 
     def __getitem__(self, rows: np.ndarray | slice | list[int]) -> Self:
         """The rows picked by a mask, indices or a slice."""
-        return type(self)(*(getattr(self, column.name)[rows] for column in fields(self)))
+        return replace(self, **{name: getattr(self, name)[rows] for name in _COLUMNS})
+
+    @property
+    def has_moment(self) -> np.ndarray:
+        """False for a query that is annotated as describing nothing in its video: (n,)."""
+        return ~np.isnan(self.windows_s[..., 0]).all(axis=1)
 
     @property
     def fractions(self) -> np.ndarray:

@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.parsing import at, sentence, shown, span, video_id
 from vmrlib.data.text import tokenize
+from vmrlib.data.units import seconds_per_unit
 from vmrlib.errors import VmrlibError
 from vmrlib.metrics import MAX_RANK
 
@@ -24,6 +25,15 @@ class Predictions:
 
     spans_s: np.ndarray  # (n, K, 2), best first, NaN after a query's last
     confidence: np.ndarray | None = None  # (n, K)
+    answered: np.ndarray | None = None  # (n,), whether the file has an entry for the query; None for all
+    unread: tuple[str, ...] = ()  # the answers in which no span was found
+    notes: tuple[str, ...] = ()  # what the user should know of how the file was read
+
+    def __getitem__(self, rows: np.ndarray) -> Predictions:
+        """The answers to the rows picked by a mask or by indices."""
+        columns = {name: getattr(self, name) for name in ("spans_s", "confidence", "answered")}
+        picked: dict[str, Any] = {name: np.asarray(c)[rows] for name, c in columns.items() if c is not None}
+        return replace(self, **picked)
 
 
 class _Answer(NamedTuple):
@@ -35,7 +45,14 @@ class _Answer(NamedTuple):
     truth_s: tuple[float, float] | None = None
 
 
-def read_predictions(path: str | Path, truth: Annotations, *, allow_missing: bool = False) -> Predictions:
+def read_predictions(
+    path: str | Path,
+    truth: Annotations,
+    *,
+    allow_missing: bool = False,
+    unit: str | None = None,
+    fps: float | None = None,
+) -> Predictions:
     """Read Moment-DETR's, ShufflingVideosForTSG's or HiREST's layout, and align it with `truth`.
 
     An unknown query is an error, as is one answered twice. So is one left out, unless `allow_missing`
@@ -56,7 +73,9 @@ def read_predictions(path: str | Path, truth: Annotations, *, allow_missing: boo
     scored = ~np.isnan(table[..., 2])
     if scored.any() and (scored == np.isnan(table[..., 0])).any():
         raise VmrlibError(f"{path}: some windows have a score and some do not; give all of them one, or none")
-    return Predictions(table[..., :2], table[..., 2] if scored.any() else None)
+    spans_s = table[..., :2] * seconds_per_unit(unit, fps, truth.duration_s)[:, None, None]
+    answered = np.array([row in answer_of for row in range(len(truth))])
+    return Predictions(spans_s, table[..., 2] if scored.any() else None, answered)
 
 
 def _answers(text: str, path: Path) -> Iterator[_Answer]:
