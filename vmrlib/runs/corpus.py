@@ -10,7 +10,8 @@ import torch
 
 from vmrlib.data.annotations import GLANCE, Annotations
 from vmrlib.data.features import BLANK_ROW, FeatureSource, FeatureTable
-from vmrlib.data.text import ORDER_WORDS, WordVectors, tokenize
+from vmrlib.data.language import may_have_order_word
+from vmrlib.data.text import WordVectors, tokenize
 from vmrlib.edits.time_map import TimeMap
 from vmrlib.errors import VmrlibError
 from vmrlib.models.base import Architecture
@@ -78,7 +79,7 @@ class Samples:
         self.annotations, self.seed = annotations, zlib.crc32(name.encode())
         self.first_row, self.lengths = table.locate(annotations.video)
         self.tokens = [tokenize(query) or [""] for query in annotations.query]
-        self.has_order_word = np.array([not ORDER_WORDS.isdisjoint(words) for words in self.tokens])
+        self.has_order_word = may_have_order_word(self.tokens)
         self.windows = annotations.fractions
         self.marks = np.clip(annotations.marks_s / annotations.duration_s[:, None], 0, 1)
         # Where the file gives no glance, one is drawn once, uniformly inside the moment.
