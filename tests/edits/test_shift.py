@@ -89,3 +89,41 @@ def test_an_order_word_keeps_the_video_in_order():
 def test_impossible_counts_are_refused():
     with pytest.raises(VmrlibError, match="min_videos <= max_videos"):
         replace(Shifted(), min_videos=9, max_videos=2)
+
+
+def shifted_first(samples, count=100):
+    return Shifted(4, 4).videos(samples, np.zeros(count, int), np.random.default_rng(0).random(count))
+
+
+def test_the_same_sentence_in_borrowed_footage_is_labelled_whole():
+    samples = samples_of(list("abcd"), ["a goal", "A goal!", "a foul", "a goal"])
+    moved = shifted_first(samples)
+    goals = {first: list(range(first, first + 3)) for first in samples.first_row[[0, 1, 3]]}
+    for rows, windows, length in zip(moved.rows, moved.windows, moved.lengths, strict=True):
+        ranges = np.rint(windows[~np.isnan(windows[:, 0])] * length).astype(int)
+        labelled = [rows[start:stop].tolist() for start, stop in ranges]
+        assert labelled[0] == goals[samples.first_row[0]]
+        assert sorted(labelled) == [goal for first, goal in goals.items() if first in rows]
+    assert np.isfinite(moved.windows[:, 2]).mean() > 0.9
+
+
+def test_footage_that_may_answer_in_other_words_is_never_used():
+    queries = ["a goal", "a fine goal", "a goal", "the goals", "a foul"]
+    samples = samples_of(list("abccd"), queries)
+    moved = shifted_first(samples)
+    assert [row in moved.rows for row in samples.first_row] == [True, False, False, False, True]
+    assert moved.windows.shape[1] == 1
+
+
+def test_blank_queries_do_not_answer_each_other():
+    moved = shifted_first(samples_of(list("abcd"), [""] * 4))
+    assert moved.windows.shape[1] == 1 and moved.lengths.max() == 40
+
+
+def test_no_query_gets_more_windows_than_a_file_may_hold():
+    windows = [[[start, start + 1] for start in range(0, 50, 2)]] * 4
+    table = FeatureTable.allocate("abcd", [50] * 4, 1)
+    moved = shifted_first(
+        Samples("test", Annotations.of(list("abcd"), [50] * 4, windows, ["a goal"] * 4), table)
+    )
+    assert moved.windows.shape[1] == 50 and (moved.lengths == 100).all()

@@ -7,9 +7,10 @@ from typing import Literal
 import numpy as np
 
 from vmrlib.data.features import BLANK_ROW
+from vmrlib.edits.donors import Donors
 from vmrlib.edits.length import lead_in_clips
 from vmrlib.edits.redis import relabel, relocate, warp, warp_targets
-from vmrlib.edits.shift import Donors, shift, uniforms
+from vmrlib.edits.shift import shift, uniforms
 from vmrlib.edits.time_map import TimeMap, nearest_clip
 from vmrlib.errors import VmrlibError
 from vmrlib.runs.corpus import Samples
@@ -134,13 +135,14 @@ class Shifted(Protocol):
         uniform = uniforms(draws, 1 + CANDIDATES_EACH * self.max_videos)
         others = self.min_videos - 1 + (uniform[:, :1] * (self.max_videos - self.min_videos + 1)).astype(int)
         donors, usable = (part[:, : self.max_videos] for part in _donors(samples).draw(index, uniform[:, 1:]))
-        used = usable & (np.arange(self.max_videos) < others)
-        footage = np.where(used.reshape(-1, 1), samples.videos(donors.ravel()).rows, BLANK_ROW)
-        return shift(
-            samples.videos(index), footage.reshape(len(index), -1), samples.has_order_word[index], draws
+        used, answers = _donors(samples).answers(
+            index, donors, usable & (np.arange(self.max_videos) < others)
         )
+        footage = np.where(used.reshape(-1, 1), samples.videos(donors.ravel()).rows, BLANK_ROW)
+        keep_whole = samples.has_order_word[index]
+        return shift(samples.videos(index), footage.reshape(len(index), -1), keep_whole, draws, answers)
 
 
 @lru_cache(maxsize=4)
 def _donors(samples: Samples) -> Donors:
-    return Donors(samples.first_row, samples.annotations.duration_s, samples.tokens)
+    return Donors(samples.annotations, samples.lengths, samples.tokens)
