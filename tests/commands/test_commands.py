@@ -303,7 +303,7 @@ DAMAGE = {
     "name, damage",
     [
         *((name, damage) for name in ("model.json", "weights.safetensors") for damage in DAMAGE.values()),
-        ("model.json", lambda content: content.replace(b'"format": 1', b'"format": 2')),
+        ("model.json", lambda content: content.replace(b'"format": 2', b'"format": 3')),
         ("model.json", lambda content: content.replace(b'"width": 32', b'"width": 16')),
         ("model.json", lambda content: content.replace(b'"eats",', b"")),
     ],

@@ -72,6 +72,7 @@ def predict(
     durations: Files = (),
     device: Device = None,
     check_lengths: OnByDefault = True,
+    check_features: OnByDefault = True,
 ) -> None:
     """Answer queries with a saved model, in Moment-DETR's prediction layout.
 
@@ -85,5 +86,6 @@ def predict(
         durations: Files of video lengths, for annotations that have none (Charades-STA).
         device: Where to run, such as cpu or cuda.
         check_lengths: Accept features whose lengths do not fit the durations.
+        check_features: Accept features whose rate, scale or channels are unlike the training ones'.
     """
     vmrlib.predict(**locals())

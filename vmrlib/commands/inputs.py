@@ -1,7 +1,7 @@
 """What the commands share: opening a user's annotations and features, and saying what is in them."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import cast
 
@@ -12,9 +12,7 @@ from vmrlib.data.readers import PathLike, dirt, read_annotations
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import dirt_in_words
 from vmrlib.runs.corpus import Corpus
-
-Paths = PathLike | Sequence[PathLike]
-Features = Paths | FeatureSource
+from vmrlib.runs.loading import Features, Paths
 
 
 def note(text: object) -> None:

@@ -7,8 +7,6 @@ import numpy as np
 
 from vmrlib.errors import VmrlibError
 from vmrlib.models.base import Architecture
-from vmrlib.models.tan2d import TAN2D
-from vmrlib.models.viga import ViGA
 from vmrlib.runs.corpus import Feeder, Samples
 from vmrlib.runs.run import Schedule
 from vmrlib.spans import iou, is_hit
@@ -17,33 +15,17 @@ ENOUGH_SHARE = 0.8  # of the mIoU that the features' own rows allow
 # Attention and span scores have a cell for each pair of clips. These two keep a step to a few GB.
 MAX_QUERY_CELLS, MAX_BATCH_CELLS = 2**20, 2**24
 MIN_BATCH_SIZE = 4
-MAX_CLIPS, MAX_MAP_SIDE, MAX_WORDS = 4096, 512, 128
-
-
-def with_clips(model: Architecture, clips: int) -> Architecture:
-    """This model, with answers that start and end on a grid of up to `clips` steps."""
-    if isinstance(model, TAN2D):
-        return replace(model, max_clips=clips, map_side=clips)
-    return replace(model, max_clips=clips)
+MAX_WORDS = 128
 
 
 def as_asked(model: Architecture, max_clips: int) -> Architecture:
-    most = MAX_MAP_SIDE if isinstance(model, TAN2D) else MAX_CLIPS
-    if not 1 <= max_clips <= most:
+    if not 1 <= max_clips <= (most := model.max_answer_steps):
         raise VmrlibError(f"--max-clips must be from 1 to {most} for this model, not {max_clips}.")
-    return with_clips(model, max_clips)
-
-
-def _clips(model: Architecture) -> int:
-    return model.map_side if isinstance(model, TAN2D) else model.max_clips
-
-
-def _cells(model: Architecture) -> int:
-    return _clips(model) ** 2 * (model.width if isinstance(model, TAN2D) else 1)
+    return model.with_clips(max_clips)
 
 
 def _steps(model: Architecture, samples: Samples) -> np.ndarray:
-    return samples.lengths.clip(_clips(model) if model.resampling == "fixed" else 1, _clips(model))
+    return samples.lengths.clip(model.answer_steps if model.resampling == "fixed" else 1, model.answer_steps)
 
 
 def best_iou(windows: np.ndarray, steps: np.ndarray) -> np.ndarray:
@@ -69,7 +51,7 @@ def fitted(model: Architecture, feeder: Feeder) -> Architecture:
     longest = int(_word_counts(feeder, "train").max())
     model = replace(model, max_words=max(model.max_words, min(longest, MAX_WORDS)))
     while _is_coarse(model, feeder.samples["train"]):
-        if _cells(finer := with_clips(model, 2 * _clips(model))) > MAX_QUERY_CELLS:
+        if (finer := model.with_clips(2 * model.answer_steps)).cells > MAX_QUERY_CELLS:
             break
         model = finer
     return model
@@ -77,7 +59,7 @@ def fitted(model: Architecture, feeder: Feeder) -> Architecture:
 
 def within_memory(schedule: Schedule, model: Architecture, samples: Samples) -> Schedule:
     """The schedule with smaller batches, if the model is to see many clips."""
-    cells = _cells(with_clips(model, int(_steps(model, samples).max())))
+    cells = model.with_clips(int(_steps(model, samples).max())).cells
     size = max(MIN_BATCH_SIZE, MAX_BATCH_CELLS // cells)
     return replace(schedule, batch_size=min(schedule.batch_size, size))
 
@@ -90,12 +72,12 @@ def ceiling(model: Architecture, samples: Samples) -> list[str]:
         advice.append("Warning: the clips are too long for these moments. Raise --max-clips.")
     elif best.mean() < ENOUGH_SHARE**2:
         advice.append("Warning: the features' rows are too far apart for these moments.")
-    if isinstance(model, ViGA):
-        sizes = np.outer(steps, model.length_fractions).round().clip(1)[:, None] / steps[:, None, None]
+    if model.answer_lengths:
+        sizes = np.outer(steps, model.answer_lengths).round().clip(1)[:, None] / steps[:, None, None]
         ratios = np.nan_to_num(np.diff(samples.windows), nan=np.inf) / sizes
         alike = np.where(ratios > 1, 1 / ratios, ratios).max(axis=(1, 2))
         if alike.mean() < ENOUGH_SHARE * best.mean():
-            advice.append("Warning: viga's length_fractions miss these moments. Set them in a profile.")
+            advice.append("Warning: the model's length_fractions miss these moments. Set them in a profile.")
         best = np.minimum(best, alike)
     scores = f"R1@0.5 {100 * is_hit(best, 0.5).mean():.1f} and mIoU {100 * best.mean():.1f}"
     return [f"On val, no answers within this model's reach can score above {scores}.", *advice]
@@ -108,7 +90,9 @@ def losses(model: Architecture, feeder: Feeder, split: str) -> list[str]:
     if (long := samples.lengths > steps).any():
         clip_s = (samples.annotations.duration_s / steps)[long].max()
         count = len(set(samples.annotations.video[long]))
-        lines.append(f"{count:,} videos are resampled to {_clips(model)} clips, of up to {clip_s:.1f} s.")
+        lines.append(
+            f"{count:,} videos are resampled to {model.answer_steps} clips, of up to {clip_s:.1f} s."
+        )
     if cut := np.count_nonzero(_word_counts(feeder, split) > model.max_words):
         lines.append(f"{cut:,} of {len(samples):,} queries are cut to {model.max_words} words (max_words).")
     known = set(feeder.vocabulary)

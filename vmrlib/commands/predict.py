@@ -1,28 +1,32 @@
 """Answering queries with a saved model: `vmrlib predict`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from vmrlib.commands import limits
-from vmrlib.commands.inputs import Features, Paths, as_annotations, inspected, json_id, note, opened, paths_in
+from vmrlib.commands.inputs import json_id, note, paths_in
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.features import Centred
+from vmrlib.data.kinds import mismatch
 from vmrlib.data.predictions import Predictions
 from vmrlib.data.readers import PathLike
 from vmrlib.errors import VmrlibError
 from vmrlib.files import replacing
 from vmrlib.metrics import MAX_RANK
-from vmrlib.models.batch import Inputs
 from vmrlib.runs import prediction
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import choose_device, reproducibly
+from vmrlib.runs.loading import Features, Paths, kinds_of, open_corpus, read_splits
 from vmrlib.runs.run import View
-from vmrlib.runs.saved import SavedModel, kind_names, kind_widths
+from vmrlib.runs.saved import SavedModel
 from vmrlib.runs.training import PREDICTION_BATCHES
 from vmrlib.settings import Settings
+
+MAX_LINE_BYTES = 2**20
 
 
 def predict(
@@ -36,33 +40,33 @@ def predict(
     durations: Paths = (),
     device: str | None = None,
     check_lengths: bool = True,
+    check_features: bool = True,
     own: Sequence[type[Settings]] = (),
 ) -> Predictions:
     """Rank spans for every query with the model saved in the folder `model`, and write them to any `out`.
 
     The queries need no labels. `own` gives the classes of an architecture or method that is not built in.
+    Features that are clearly not the model's own kind are refused, unless `check_features` is off.
     """
     if out is not None:
         _check_out(Path(out), paths_in(annotations, features, query_features, speech, durations))
     saved, on = SavedModel.load(model, own), choose_device(device)
-    with_ids = bool(query_features) and saved.model.inputs.query_features
-    queries = as_annotations(annotations, durations, labelled=False, with_ids=with_ids)
-    source = opened(features, queries.video)
+    by_id = bool(query_features) and saved.model.inputs.query_features
+    queries = read_splits({"queries": annotations}, durations, by_id=by_id, labelled=False)["queries"]
     # The model never meets the labels, so missing or dirty ones change nothing.
     whole_s = np.outer(queries.duration_s, [0, 1])
     queries = Annotations.of(queries.video, queries.duration_s, whole_s, queries.query, queries.qid)
-    corpus = Corpus(
+    corpus, found = open_corpus(
         {"queries": queries},
-        Centred(source) if saved.centred else source,
-        query_features=opened(query_features, queries.qid) if query_features else None,
-        speech=opened(speech, queries.video) if speech else None,
-        vocabulary=saved.vocabulary,
+        features,
+        speech=speech,
+        query_features=query_features,
+        centre=saved.centred,
+        check_lengths=check_lengths,
     )
-    found = inspected(corpus, check_lengths)
-    feeder = corpus.load(on)
-    _check_inputs(saved.model.inputs, feeder.inputs)
-    _check_kinds(saved, corpus)
-    note("\n".join([found, *limits.losses(saved.model.architecture, feeder, "queries")]))
+    _check_features(saved, corpus, check_lengths, check_features)
+    feeder = replace(corpus, vocabulary=saved.vocabulary).load(on)
+    note("\n".join([*found, *limits.losses(saved.model.architecture, feeder, "queries")]))
     with reproducibly():
         view, batch_size = View("queries", top=MAX_RANK), PREDICTION_BATCHES * saved.batch_size
         answers = prediction.predict(saved.model.to(on), feeder, view, batch_size)
@@ -70,7 +74,9 @@ def predict(
         raise VmrlibError(f"{model} gives NaN on these features. Are they the kind it was trained on?")
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("w", encoding="utf-8") as file:
-            file.writelines(_lines(queries, answers))
+            ranked = np.dstack([answers.spans_s, answers.confidence])
+            for row in zip(queries.qid, queries.query, queries.video, ranked, strict=True):
+                print(_line(*row), file=file)
         note(f"Wrote predictions for {len(queries):,} queries to {out}.")
     return Predictions(answers.spans_s, answers.confidence)
 
@@ -79,42 +85,51 @@ def _check_out(out: Path, inputs: list[Path]) -> None:
     """Earlier predictions may be replaced, but nothing else: a slip would cost a user their annotations."""
     if out.is_dir():
         raise VmrlibError(f"{out} is a folder. Give --out a file name, such as {out / 'predictions.jsonl'}.")
-    if out.is_file() and out.stat().st_size:
-        with out.open("rb") as file:
-            is_predictions = b'"pred_relevant_windows"' in file.readline(2**20)
-        if not is_predictions or any(path.exists() and out.samefile(path) for path in inputs):
-            raise VmrlibError(f"{out} exists and holds more than earlier predictions. Give another --out.")
+    if not out.exists():
+        return
+    if not out.is_file() or any(path.exists() and out.samefile(path) for path in inputs):
+        raise VmrlibError(f"{out} is an input, or is no ordinary file. Give another --out.")
+    with out.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
+            if line.strip() and not _is_ours(line):
+                raise VmrlibError(
+                    f"{out}, line {number}: this is not what predict writes. Give another --out."
+                )
 
 
-def _check_inputs(trained: Inputs, given: Inputs) -> None:
-    def channels(inputs: Inputs) -> dict[str, int]:
-        return {
-            "--features": inputs.clip_dim - inputs.speech_dim,
-            "--speech": inputs.speech_dim,
-            "--query-features": inputs.word_dim * inputs.query_features,
-        }
+def _is_ours(line: bytes) -> bool:
+    """Other models write these fields too, but round their times, or space or order the fields otherwise."""
+    try:
+        qid, query, video, windows = json.loads(line).values()
+        ranked = np.array(windows, float).reshape(len(windows), 3)
+    except ValueError, TypeError, AttributeError, RecursionError:
+        return False
+    return (
+        0 < len(ranked) <= MAX_RANK
+        and line.strip() == _line(str(qid), str(query), str(video), ranked).encode()
+    )
 
-    for (option, wanted), found in zip(channels(trained).items(), channels(given).values(), strict=True):
-        if wanted != found:
+
+def _check_features(saved: SavedModel, corpus: Corpus, lengths: bool, values: bool) -> None:
+    inputs, given = saved.model.inputs, kinds_of(corpus)
+    channels = {
+        "features": inputs.clip_dim - inputs.speech_dim,
+        "speech": inputs.speech_dim,
+        "query_features": inputs.word_dim * inputs.query_features,
+    }
+    for role, wanted in channels.items():
+        option, known = f"--{role.replace('_', '-')}", saved.trained_on.get(role)
+        if wanted != (found := sum(kind.width for kind in given[role])):
             was, now = (f"{option} of {n} channels" if n else f"no {option}" for n in (wanted, found))
             raise VmrlibError(f"The model was trained with {was}, but is given {now}.")
+        if known and (fault := mismatch(known, given[role], lengths=lengths, values=values)):
+            is_certain = mismatch(known, given[role], lengths=False, values=False)
+            advice = "" if is_certain else " If they are the right ones, add --no-check-features."
+            raise VmrlibError(f"These are not the {option} that the model was trained on: {fault}.{advice}")
+    if isinstance(corpus.features, Centred) and not saved.centred:
+        raise VmrlibError("The model was trained on features that were not centred, but these are.")
 
 
-def _check_kinds(saved: SavedModel, corpus: Corpus) -> None:
-    """Each kind is scaled before it is joined, so the same channels split another way are other features."""
-    widths, names = kind_widths(corpus), kind_names(corpus)
-    if widths and saved.widths and widths != saved.widths:
-        raise VmrlibError(f"The model was trained on --features {saved.widths} wide, in order, not {widths}.")
-    # RGB and flow are often equally wide.
-    if names != saved.kinds and sorted(names) == sorted(saved.kinds):
-        raise VmrlibError(f"The model was trained on --features {' '.join(saved.kinds)}, in that order.")
-
-
-def _lines(queries: Annotations, answers: prediction.Answers) -> Iterator[str]:
-    ranked = np.dstack([answers.spans_s, answers.confidence])
-    for qid, query, video, windows in zip(queries.qid, queries.query, queries.video, ranked, strict=True):
-        found = windows[~np.isnan(windows).any(axis=1)].tolist()
-        yield (
-            json.dumps({"qid": json_id(qid), "query": query, "vid": video, "pred_relevant_windows": found})
-            + "\n"
-        )
+def _line(qid: str, query: str, video: str, ranked: np.ndarray) -> str:
+    windows = ranked[~np.isnan(ranked).any(axis=1)].tolist()
+    return json.dumps({"qid": json_id(qid), "query": query, "vid": video, "pred_relevant_windows": windows})

@@ -6,30 +6,19 @@ from pathlib import Path
 from vmrlib.bias.audit import Audit, audit
 from vmrlib.bias.blind import ORACLE
 from vmrlib.commands import limits
-from vmrlib.commands.inputs import (
-    Features,
-    Paths,
-    as_annotations,
-    check_seed,
-    inspected,
-    note,
-    opened,
-    summary,
-)
+from vmrlib.commands.inputs import check_seed, note, summary
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.features import Centred
 from vmrlib.data.predictions import Predictions
 from vmrlib.data.readers import PathLike
-from vmrlib.data.text import Glove
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import Evaluation, evaluate
 from vmrlib.methods import METHODS, Method
 from vmrlib.metrics import HEADLINE_METRICS, interval
 from vmrlib.models.base import Architecture
 from vmrlib.runs import saved
-from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import choose_device, feeder_for
 from vmrlib.runs.folder import NewFolder
+from vmrlib.runs.loading import Features, Paths, open_corpus, overlap_warnings, read_splits
 from vmrlib.runs.profile import Profile, find_profile
 from vmrlib.runs.protocols import WrongVideo
 from vmrlib.runs.result import Result
@@ -79,20 +68,11 @@ class Training:
                     f"{_lead(lead.mean(), *interval(lead, val.video))} over wrong_video"
                 )
         lines.append("These queries chose the epoch, so the model's row leans high: report a test split.")
-        return "\n".join([*lines, *self.caveats, *_leak(self.audit.train, val)])
+        return "\n".join([*lines, *self.caveats, *overlap_warnings({"train": self.audit.train, "val": val})])
 
 
 def _lead(points: float, low: float, high: float) -> str:
     return f"{points:+.1f} ({low:+.1f} to {high:+.1f})"
-
-
-def _leak(train: Annotations, val: Annotations) -> list[str]:
-    if not (shared := set(train.video) & set(val.video)):
-        return []
-    return [
-        f"Warning: {len(shared):,} of {len(set(val.video)):,} validation videos are also training videos, "
-        f"such as {min(shared)!r}. Memorising them passes for watching: split by video."
-    ]
 
 
 def train(
@@ -139,35 +119,30 @@ def train(
     schedule = schedule if epochs is None else replace(schedule, epochs=epochs)
     store = Store(folder.scratch, 1, device)
 
-    files = {"train": train, "val": val}
-    given = {
-        name: as_annotations(file, durations, with_ids=bool(query_features)) for name, file in files.items()
-    }
-    splits = {name: split.clean() for name, split in given.items()}
-    queries = Annotations.concat(list(splits.values()))
-    source = opened(features, queries.video)
-    corpus = Corpus(
-        splits,
-        Centred(source) if centre else source,
-        Glove(glove) if glove else None,
-        opened(query_features, queries.qid) if query_features else None,
-        opened(speech, queries.video) if speech else None,
+    given = read_splits({"train": train, "val": val}, durations, by_id=bool(query_features))
+    corpus, found = open_corpus(
+        given,
+        features,
+        speech=speech,
+        query_features=query_features,
+        glove=glove,
+        centre=centre,
+        check_lengths=check_lengths,
     )
-    found = inspected(corpus, check_lengths)
     feeder = feeder_for(corpus, choose_device(device))  # meets any other fault before anything is written
     sized = limits.fitted(architecture, feeder) if is_default else architecture
     sized = sized if max_clips is None else limits.as_asked(sized, max_clips)
     if sized.max_clips != architecture.max_clips:
         schedule = limits.within_memory(schedule, sized, feeder.samples["train"])
-        found += f"\nThe model takes up to {sized.max_clips} clips, in batches of {schedule.batch_size}."
+        found.append(f"The model takes up to {sized.max_clips} clips, in batches of {schedule.batch_size}.")
     run = Run(corpus, sized, schedule, method.first_stage or method, seed)
     # A setting that cannot be saved should stop us before training.
     saved.describe(run.then(method, run.protocol) if method.first_stage else run)
     for name, split in given.items():
         note(summary(split, name))
-    lost = [line for name in splits for line in limits.losses(sized, feeder, name)]
+    lost = [line for name in given for line in limits.losses(sized, feeder, name)]
     ceiling = limits.ceiling(sized, feeder.samples["val"])
-    note("\n".join([found, *lost, *ceiling, *_leak(*splits.values())]))
+    note("\n".join([*found, *lost, *ceiling]))
 
     with folder.filling(resumable=True) as scratch:
         if method.first_stage:

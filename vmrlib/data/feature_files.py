@@ -1,6 +1,7 @@
 """Features as people keep them: a folder with a file for each id, or one HDF5 file."""
 
 import glob
+import json
 import os
 import re
 import warnings
@@ -17,6 +18,7 @@ from vmrlib.data.parsing import listed
 from vmrlib.errors import VmrlibError
 from vmrlib.files import InputFile
 
+GENERATED_FORMAT = 2
 ARRAY_SUFFIXES = (".npy", ".npz", ".pt")
 _ARRAY_NAMES = ("features", "last_hidden_state")  # Moment-DETR's, for videos and for queries
 _PREFIXES = ("v_", "qid")
@@ -60,26 +62,28 @@ class FeatureFiles(InputFile):
             hint = f"its own ids look like {own_ids}"
             if any(map(_WINDOW_NAME.search, own_ids)):
                 hint = "it has a file for each sliding window, as TALL's does, not one for each video"
+            elif "/" in missing[0]:
+                hint += "; where splits share query ids, each split needs a subfolder or group of its name"
             faults.append(
                 f"no features for {len(missing)} of {len(names)} ids: {listed(map(repr, missing))} ({hint})"
             )
         return found, faults
 
-    def scan(self, keys: Mapping[str, str], *, values: bool) -> tuple[dict[str, tuple[int, int]], list[str]]:
-        """Each readable name's (rows, dim), and every fault. Finding NaNs needs the `values` read too."""
-        shapes, unreadable, not_finite = {}, [], []
+    def scan(
+        self, keys: Mapping[str, str], check: Callable[[str, np.ndarray], None] | None = None
+    ) -> tuple[dict[str, tuple[int, int]], list[str]]:
+        """Each readable name's (rows, dim), and every fault. Values are read only for a `check` of them."""
+        shapes, unreadable = {}, []
         with self._open() as (_, array_of):
             for name, key in keys.items():
                 try:
                     array = array_of(key)
                     shapes[name] = _shape(array)
-                    if values and not np.isfinite(_rows(array)).all():
-                        not_finite.append(repr(name))
+                    if check:
+                        check(name, _rows(array))
                 except (ValueError, OSError) as error:
                     unreadable.append(f"{key!r} {error}")
         faults = [f"unusable arrays ({len(unreadable)}): {listed(unreadable, 2)}"] if unreadable else []
-        if not_finite:
-            faults.append(f"NaN or infinite values in {len(not_finite)} of {len(keys)}: {listed(not_finite)}")
         return shapes, faults + _width_faults(shapes)
 
     def arrays(self, keys: Iterable[str]) -> Iterator[np.ndarray]:
@@ -171,15 +175,23 @@ def gathered(places: Sequence[FeatureFiles], names: Sequence[str]) -> tuple[Feat
     return tuple(Parts(group) if group[1:] else group[0] for group in groups)
 
 
-def generated_widths(kind: FeatureFiles) -> list[int] | None:
-    """If `vmrlib generate` wrote these features, the widths of the kinds that it joined."""
-    if isinstance(kind, Parts):
-        first, *others = map(generated_widths, kind.parts)
-        return first if all(other == first for other in others) else None
-    if not isinstance(kind, Hdf5Features):
+def generated_kinds(files: FeatureFiles) -> list[dict[str, Any]] | None:
+    """If `vmrlib generate` wrote these features, what it noted of each kind that it joined."""
+    if isinstance(files, Parts):
+        found = list(map(generated_kinds, files.parts))
+        return None if None in found else found[0]
+    if not isinstance(files, Hdf5Features):
         return None
-    with h5py.File(kind.path, "r") as file:
-        return file.attrs["widths"].tolist() if {"vmrlib_format", "widths"} <= set(file.attrs) else None
+    with h5py.File(files.path, "r") as file:
+        noted = dict(file.attrs) if "vmrlib_format" in file.attrs else {}
+    if noted.get("vmrlib_format", 0) > GENERATED_FORMAT:
+        raise VmrlibError(f"{files.path} was written by a later vmrlib. Upgrade to read it.")
+    if "kinds" in noted:
+        try:
+            return json.loads(noted["kinds"])
+        except ValueError, TypeError:
+            raise VmrlibError(f"{files.path}: its attribute `kinds` is not JSON.") from None
+    return [{"name": "", "width": int(width)} for width in noted["widths"]] if "widths" in noted else None
 
 
 def open_kind(path: str | Path) -> FeatureFiles:

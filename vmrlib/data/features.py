@@ -2,17 +2,17 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Protocol, Self
 
 import h5py
 import numpy as np
 import psutil
 
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.feature_files import FeatureFiles, generated_widths, open_kind
+from vmrlib.data.feature_files import FeatureFiles, generated_kinds, open_kind
 from vmrlib.data.parsing import listed
 from vmrlib.data.row_rate import padding_faults, row_rate
 from vmrlib.errors import VmrlibError
@@ -23,6 +23,7 @@ BLANK_ROW = 0
 MEMORY_SHARE = 0.25
 # A container or a batch job may be allowed far less than the machine has free.
 MAX_HELD_BYTES = 2 * 2**30
+MIN_SILENT_VIDEOS = 20  # so many without a word of speech are a failed extraction
 STILL_SHARE = 1e-3  # change below this share of a video's level is rounding, and is not magnified
 
 
@@ -94,7 +95,7 @@ class StoredFeatures:
     def load(self, names: Sequence[str]) -> FeatureTable:
         names = list(dict.fromkeys(names))
         kinds = list(zip(self.kinds, self.check(names), strict=True))
-        scans = [kind.scan(keys, values=False) for kind, keys in kinds]
+        scans = [kind.scan(keys) for kind, keys in kinds]
         _refuse((kind.path, faults) for kind, (_, faults) in zip(self.kinds, scans, strict=True))
         shapes = np.array([list(shapes.values()) for shapes, _ in scans])  # (kinds, names, 2)
         table = FeatureTable.allocate(names, shapes[..., 0].max(axis=0), int(shapes[:, 0, 1].sum()))
@@ -150,29 +151,37 @@ class FeatureReport:
 
 
 def inspect_features(
-    source: FeatureSource, annotations: Annotations, *, per_query: bool = False, check_lengths: bool = True
+    source: FeatureSource,
+    annotations: Annotations,
+    *,
+    per_query: bool = False,
+    check_lengths: bool = True,
+    may_be_silent: bool = False,
 ) -> FeatureReport:
-    """Read all that `annotations` need, an array at a time, and describe it or raise with every fault."""
-    if isinstance(source, Centred):
-        report = inspect_features(
-            source.source, annotations, per_query=per_query, check_lengths=check_lengths
-        )
-        return replace(report, centred=True)
-    ids = annotations.qid if per_query else annotations.video
-    duration_s = dict(zip(ids, annotations.duration_s, strict=True))
+    """Read all that `annotations` need, an array at a time, and describe it or raise with every fault.
+
+    An array of zeros is a fault, unless the features are of something that `may_be_silent`.
+    """
+    centred = isinstance(source, Centred)
+    while isinstance(source, Centred):
+        source = source.source
+    duration_s = dict(
+        zip(annotations.qid if per_query else annotations.video, annotations.duration_s, strict=True)
+    )
     dim, kinds, all_faults = 0, [], []
-    for kind, shapes, faults in _scans(source, list(duration_s)):
-        place = kind.path if kind else Path(type(source).__name__)
+    for kind in source.kinds if isinstance(source, StoredFeatures) else [source]:
+        place = kind.path if isinstance(kind, FeatureFiles) else Path(type(kind).__name__)
+        shapes, last_zeros, faults = _scan(kind, list(duration_s), may_be_silent)
         if shapes:
             rows, widths = np.array(list(shapes.values())).T
             rule = f"up to {rows.max()} rows a query"
             if not per_query:
                 seconds = np.array([duration_s[name] for name in shapes])
                 rule, misfits = row_rate(list(shapes), rows, seconds)
-                if kind and not faults and generated_widths(kind) is not None:
+                if isinstance(kind, FeatureFiles) and not faults and generated_kinds(kind) is not None:
                     misfits = []  # checked when written; splicing breaks a rule of one count
-                elif kind and not faults and check_lengths and np.ptp(rows) == 0:
-                    misfits += padding_faults(kind.arrays(kind.find(list(shapes))[0].values()), seconds)
+                elif not faults and np.ptp(rows) == 0:
+                    misfits += padding_faults(rows, np.array(last_zeros), seconds)
                 faults += misfits if check_lengths else []
                 if rows.max() == 1 < len(rows):
                     faults.append("every video has a single row, so no moment can be told from another")
@@ -180,23 +189,41 @@ def inspect_features(
             kinds.append(f"{place.name} ({widths[0]} wide, {rule})")
         all_faults.append((place, faults))
     _refuse(all_faults)
-    return FeatureReport(len(duration_s), dim, tuple(kinds), "queries" if per_query else "videos")
+    return FeatureReport(len(duration_s), dim, tuple(kinds), "queries" if per_query else "videos", centred)
 
 
-def _scans(
-    source: FeatureSource, names: list[str]
-) -> Iterator[tuple[FeatureFiles | None, dict[str, Any], list[str]]]:
-    """For each kind of feature: its files, each name's shape, and the faults."""
-    if not isinstance(source, StoredFeatures):
-        table = source.load(names)
-        broken = [repr(name) for name in names if not np.isfinite(table[name]).all()]
-        faults = [f"NaN or infinite values in {listed(broken)}"] if broken else []
-        yield None, {name: table[name].shape for name in names}, faults
-        return
-    for kind in source.kinds:
+def _scan(
+    kind: FeatureFiles | FeatureSource, names: list[str], may_be_silent: bool
+) -> tuple[Mapping[str, tuple[int, ...]], list[int], list[str]]:
+    """Each name's shape, how many rows of zeros it ends in, and the faults."""
+    not_finite, blank, last_zeros = [], [], []
+
+    def check(name: str, rows: np.ndarray) -> None:
+        filled = rows.any(axis=1)
+        last_zeros.append(int(filled[::-1].argmax()))
+        if not filled.any():
+            blank.append(repr(name))
+        if not np.isfinite(rows).all():
+            not_finite.append(repr(name))
+
+    shapes: Mapping[str, tuple[int, ...]]
+    if isinstance(kind, FeatureFiles):
         keys, unmatched = kind.find(names)
-        shapes, faults = kind.scan(keys, values=True)
-        yield kind, shapes, unmatched + faults
+        shapes, unusable = kind.scan(keys, check)
+        faults = unmatched + unusable
+    else:
+        table = kind.load(names)
+        shapes, faults = {name: table[name].shape for name in names}, []
+        for name in names:
+            check(name, table[name])
+    if not_finite:
+        faults.append(f"NaN or infinite values in {len(not_finite)} of {len(names)}: {listed(not_finite)}")
+    if blank and (not may_be_silent or len(blank) == len(names) >= MIN_SILENT_VIDEOS):
+        faults.append(
+            f"{len(blank)} of {len(names)} are all zeros: {listed(blank)} (extract them again, or leave "
+            "out their queries)"
+        )
+    return shapes, last_zeros, faults
 
 
 def _refuse(faults_by_place: Iterable[tuple[Path, list[str]]]) -> None:

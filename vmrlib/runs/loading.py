@@ -1,18 +1,22 @@
-"""From a profile's `[datasets.NAME]` table to annotations, and from those to a corpus for training."""
+"""The one path from files to a `Corpus`, for a profile's data sets and for every command."""
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from vmrlib.bias.resplit import resplit
 from vmrlib.data.annotations import GLANCE, Annotations, Dataset
 from vmrlib.data.catalog import DATASETS, load_dataset
-from vmrlib.data.features import Centred, FeatureSource, inspect_features, open_features
+from vmrlib.data.feature_files import Parts, gathered
+from vmrlib.data.features import Centred, FeatureSource, StoredFeatures, inspect_features, open_features
 from vmrlib.data.generator import generate
-from vmrlib.data.readers import read_annotations
+from vmrlib.data.kinds import Kind, check_parts, describe
+from vmrlib.data.readers import PathLike, read_annotations
 from vmrlib.data.simulation import SimulatedFeatures
 from vmrlib.data.text import Glove, StemVectors
 from vmrlib.errors import VmrlibError
@@ -21,6 +25,100 @@ from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.profile import DataSettings, Profile
 
 HELD_OUT_SHARE = 0.1
+
+Paths = PathLike | Sequence[PathLike]
+Features = Paths | FeatureSource
+type Splits = dict[str, Annotations]
+
+
+def read_splits(
+    files: Mapping[str, PathLike | Annotations],
+    durations: Paths,
+    *,
+    by_id: bool = False,
+    labelled: bool = True,
+) -> Splits:
+    """Each split as annotated. If features are to be found `by_id`, each query gets an id of its own."""
+
+    def read(with_ids: bool) -> Splits:
+        return {
+            name: file
+            if isinstance(file, Annotations)
+            else read_annotations(file, durations, labelled=labelled, with_ids=with_ids)
+            for name, file in files.items()
+        }
+
+    splits = read(False)
+    if not by_id:
+        return splits
+    # A bare row number would find another file's query features.
+    return _with_distinct_ids(splits) if _share_ids(splits) else read(True)
+
+
+def open_corpus(
+    splits: Splits,
+    features: Features,
+    *,
+    speech: Features | None = None,
+    query_features: Features | None = None,
+    glove: PathLike | None = None,
+    centre: bool = False,
+    check_lengths: bool = True,
+) -> tuple[Corpus, list[str]]:
+    """The clean splits on their features, and a line on each. Every array is read, and any fault raised."""
+    splits = {name: split.clean() for name, split in splits.items()}
+    for name, split in splits.items():
+        if not len(split):
+            raise VmrlibError(f"{name}: no moment lies inside its video. Check the times and the durations.")
+    queries, notes = Annotations.concat(list(splits.values())), []
+
+    def opened(what: str, given: Features, per_query: bool = False, centre: bool = False) -> FeatureSource:
+        duration_s = _durations(queries, per_query)
+        if hasattr(given, "load"):
+            source, kinds = cast(FeatureSource, given), ()
+        else:
+            places = open_features(*([given] if isinstance(given, str | Path) else given)).kinds
+            source = StoredFeatures(kinds := gathered(places, sorted(duration_s)))
+        source = Centred(source) if centre and not isinstance(source, Centred) else source
+        report = inspect_features(
+            source, queries, per_query=per_query, check_lengths=check_lengths, may_be_silent=what == "speech"
+        )
+        notes.append(f"{what} for {report}")
+        for kind in kinds:
+            if isinstance(kind, Parts):
+                check_parts(kind, duration_s, check_lengths)
+        return source
+
+    corpus = Corpus(
+        splits,
+        opened("features", features, centre=centre),
+        Glove(Path(glove).expanduser()) if glove and not query_features else None,
+        opened("query features", query_features, per_query=True) if query_features else None,
+        opened("speech", speech) if speech else None,
+    )
+    return corpus, notes + overlap_warnings(splits)
+
+
+def kinds_of(corpus: Corpus) -> dict[str, list[Kind]]:
+    """The kinds in `features`, `speech` and `query_features`, from the training split if there is one."""
+    queries = corpus.splits.get("train") or Annotations.concat(list(corpus.splits.values()))
+    sources = {"features": corpus.features, "speech": corpus.speech, "query_features": corpus.query_features}
+    return {
+        role: describe(source, _durations(queries, role == "query_features")) if source else []
+        for role, source in sources.items()
+    }
+
+
+def overlap_warnings(splits: Splits) -> list[str]:
+    """A line for each split that shares videos with `train`, as they are or under an edit."""
+    videos = {name: {video.removeprefix("v_"): video for video in s.source} for name, s in splits.items()}
+    trained = videos.pop("train", {})
+    return [
+        f"Warning: {len(shared):,} of {len(own):,} {'validation' if name == 'val' else name} videos are also "
+        f"training videos, such as {own[min(shared)]!r}. Memorising them passes for watching: split by video."
+        for name, own in videos.items()
+        if (shared := own.keys() & trained)
+    ]
 
 
 def dataset_of(profile: Profile, name: str, settings: DataSettings | None = None) -> Dataset:
@@ -38,37 +136,54 @@ def dataset_of(profile: Profile, name: str, settings: DataSettings | None = None
                 split.qid[:] = [qid.partition(":")[2] for qid in split.qid]
     elif settings.train and not source:
         durations = [_path(name, "durations", path) for path in settings.durations]
-        splits = {
-            split: read_annotations(_path(name, f"{split} split", path), durations)
+        files = {
+            split: _path(name, f"{split} split", path)
             for split in ("train", "val", "test")
             if (path := getattr(settings, split))
         }
+        splits = read_splits(files, durations, by_id=bool(settings.query_features))
         dataset = Dataset(name, name, splits, ("test",))
     else:
         raise VmrlibError(
             f"There is no data set {name!r}: choose from {', '.join(DATASETS)}, generated, or give its "
             "train and test files, or the resplit_of one that is not itself a resplit."
         )
-    dataset = replace(dataset, title=settings.title or dataset.title)
-    return _with_distinct_ids(dataset) if settings.query_features else dataset
+    splits = _with_distinct_ids(dataset.splits) if settings.query_features else dataset.splits
+    return replace(dataset, title=settings.title or dataset.title, splits=splits)
 
 
 def corpus_of(dataset: Dataset, settings: DataSettings) -> tuple[Corpus, list[str]]:
-    """The corpus, and a line on each kind of real feature in it."""
-    splits, reports = _splits(dataset, settings), list[str]()
+    """A profile's corpus, on its files or else on simulated features, and any lines on what is in it."""
+    splits = _splits(dataset, settings)
     if settings.features:
-        corpus, reports = _on_real_features(dataset.name, splits, settings)
-    else:
-        # Simulated clips do not show how they were rated, so ratings could only be memorised.
-        unrated = np.where(np.arange(3) == GLANCE, 1, np.nan)
-        splits = {name: replace(split, marks_s=split.marks_s * unrated) for name, split in splits.items()}
-        rows = Annotations.concat(list(splits.values()))
-        simulated = SimulatedFeatures(rows, settings.noise, settings.clip_s)
-        corpus = Corpus(splits, simulated, StemVectors(simulated.dim))
-    return replace(corpus, features=Centred(corpus.features)) if settings.centre else corpus, reports
+        features, speech, query_features = (
+            [_path(dataset.name, what, path) for path in paths]
+            for what, paths in [
+                ("features", settings.features),
+                ("speech features", settings.speech),
+                ("query features", settings.query_features),
+            ]
+        )
+        return open_corpus(
+            splits,
+            features,
+            speech=speech,
+            query_features=query_features,
+            glove=_path(dataset.name, "glove", settings.glove)
+            if settings.glove and not query_features
+            else None,
+            centre=settings.centre,
+            check_lengths=settings.check_lengths,
+        )
+    # Simulated clips do not show how they were rated, so ratings could only be memorised.
+    unrated = np.where(np.arange(3) == GLANCE, 1, np.nan)
+    splits = {name: replace(split, marks_s=split.marks_s * unrated) for name, split in splits.items()}
+    simulated = SimulatedFeatures(Annotations.concat(list(splits.values())), settings.noise, settings.clip_s)
+    corpus = Corpus(splits, Centred(simulated) if settings.centre else simulated, StemVectors(simulated.dim))
+    return corpus, overlap_warnings(splits)
 
 
-def _splits(dataset: Dataset, settings: DataSettings) -> dict[str, Annotations]:
+def _splits(dataset: Dataset, settings: DataSettings) -> Splits:
     """Clean and capped. Without a validation split, whole training videos are held out."""
     tests = {split: dataset.splits[split].clean() for split in dataset.test_splits}
     train = dataset.train.clean()
@@ -85,33 +200,22 @@ def _splits(dataset: Dataset, settings: DataSettings) -> dict[str, Annotations]:
     }
 
 
-def _on_real_features(
-    name: str, splits: dict[str, Annotations], settings: DataSettings
-) -> tuple[Corpus, list[str]]:
-    """Every file is inspected here, so that a notebook opened by hand trains on no faulty one either."""
-    rows, reports = Annotations.concat(list(splits.values())), []
-    glove = Glove(_path(name, "glove", settings.glove)) if settings.glove else None
-
-    def opened(what: str, *paths: str) -> FeatureSource:
-        source = open_features(*(_path(name, what, path) for path in paths))
-        per_query, check_lengths = what == "query features", settings.check_lengths
-        report = inspect_features(source, rows, per_query=per_query, check_lengths=check_lengths)
-        reports.append(f"{what} for {replace(report, centred=settings.centre and what == 'features')}")
-        return source
-
-    features = opened("features", *settings.features)
-    query_features = opened("query features", settings.query_features) if settings.query_features else None
-    speech = opened("speech features", settings.speech) if settings.speech else None
-    return Corpus(splits, features, glove, query_features, speech), reports
+def _durations(queries: Annotations, per_query: bool) -> Mapping[str, float | None]:
+    return (
+        dict.fromkeys(queries.qid) if per_query else dict(zip(queries.video, queries.duration_s, strict=True))
+    )
 
 
-def _with_distinct_ids(dataset: Dataset) -> Dataset:
+def _share_ids(splits: Splits) -> bool:
+    return len({qid for split in splits.values() for qid in split.qid}) < sum(map(len, splits.values()))
+
+
+def _with_distinct_ids(splits: Splits) -> Splits:
     """Where each split numbers its queries from 0, an id becomes `SPLIT/NUMBER`."""
-    ids = [qid for split in dataset.splits.values() for qid in split.qid]
-    if len(set(ids)) == len(ids):
-        return dataset
-    return replace(
-        dataset, splits={name: replace(s, qid=f"{name}/" + s.qid) for name, s in dataset.splits.items()}
+    return (
+        {name: replace(s, qid=f"{name}/" + s.qid) for name, s in splits.items()}
+        if _share_ids(splits)
+        else splits
     )
 
 

@@ -20,8 +20,8 @@ from vmrlib.settings import Settings
 
 BUILT_IN = Path(str(files("vmrlib") / "profiles"))
 KONG_TABLE3_DATASETS = {"clip-span": "hirest", "moment-detr": "qvhighlights"}
-_PATH_LISTS = ("durations", "features")
-_PATH_SETTINGS = ("train", "val", "test", "glove", "query_features", "speech", *_PATH_LISTS)
+_PATH_LISTS = ("durations", "features", "query_features", "speech")
+_PATH_SETTINGS = ("train", "val", "test", "glove", *_PATH_LISTS)
 
 Table = dict[str, Any]
 
@@ -43,8 +43,8 @@ class DataSettings(Settings):
     centre: bool = False
     check_lengths: bool = True
     glove: str = ""
-    query_features: str = ""
-    speech: str = ""
+    query_features: tuple[str, ...] = ()
+    speech: tuple[str, ...] = ()
     noise: float = 1.0  # these two shape simulated features
     clip_s: float = 1.0
     max_train_queries: int = 10**9

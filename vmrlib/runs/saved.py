@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from safetensors.torch import save as serialised
 
-from vmrlib.data.feature_files import FeatureFiles, generated_widths
-from vmrlib.data.features import Centred, StoredFeatures
+from vmrlib.data.features import Centred
+from vmrlib.data.kinds import Kind
 from vmrlib.data.parsing import read_text, shown
 from vmrlib.errors import VmrlibError
 from vmrlib.methods import METHODS
@@ -26,12 +26,13 @@ from vmrlib.runs.checkpoint import CURVE, WEIGHTS
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.folder import NewFolder
+from vmrlib.runs.loading import kinds_of
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, Schedule
 from vmrlib.settings import Settings
 from vmrlib.version import VERSION
 
-MODEL_FORMAT = 1
+MODEL_FORMAT = 2
 DESCRIPTION = "model.json"
 FILES = (WEIGHTS, CURVE, DESCRIPTION)
 WORD_VECTORS = "inputs/word_vectors"
@@ -56,31 +57,17 @@ def write(result: Result, folder: Path) -> None:
         "vmrlib": VERSION,
         **describe(run),
         "centred": isinstance(run.corpus.features, Centred),
-        "kinds": kind_names(run.corpus),
-        "widths": kind_widths(run.corpus),
         "inputs": inputs,
         "vocabulary": result.feeder().vocabulary,
+        "trained_on": {role: list(map(asdict, kinds)) for role, kinds in kinds_of(run.corpus).items()},
     }
     (folder / WEIGHTS).write_bytes(serialised(tensors))
     (folder / CURVE).write_text(json.dumps(result.folder.curve(), indent=1))
     (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
 
 
-def _kinds(corpus: Corpus) -> tuple[FeatureFiles, ...]:
-    source = corpus.features.source if isinstance(corpus.features, Centred) else corpus.features
-    return source.kinds if isinstance(source, StoredFeatures) else ()
-
-
-def kind_names(corpus: Corpus) -> list[str]:
-    return [kind.path.name for kind in _kinds(corpus)]
-
-
 def kind_widths(corpus: Corpus) -> list[int]:
-    """The channels of each kind of video feature that is joined, in order."""
-    kinds = _kinds(corpus)
-    if len(kinds) == 1 and (joined := generated_widths(kinds[0])) is not None:
-        return joined
-    return [StoredFeatures((kind,)).load(corpus.names("video")[:1]).rows.shape[1] for kind in kinds]
+    return [kind.width for kind in kinds_of(corpus)["features"]]
 
 
 def describe(run: Run) -> dict[str, Any]:
@@ -133,8 +120,7 @@ class SavedModel:
     model: Model  # on the CPU
     vocabulary: list[str]
     centred: bool  # each video's mean was taken from its features
-    kinds: list[str]  # the names of the features' files or folders
-    widths: list[int]
+    trained_on: dict[str, list[Kind]]  # as `kinds_of` gives them
     batch_size: int
 
     @classmethod
@@ -159,9 +145,9 @@ class SavedModel:
 
     @classmethod
     def _of(cls, saved: Any, tensors: dict[str, torch.Tensor], kinds: dict[str, type[Settings]]) -> Self:
-        if saved["format"] != MODEL_FORMAT:
+        if saved["format"] not in range(1, MODEL_FORMAT + 1):
             raise VmrlibError(
-                f"its format is {shown(saved['format'])}, and this vmrlib reads {MODEL_FORMAT}."
+                f"its format is {shown(saved['format'])}, and this vmrlib reads up to {MODEL_FORMAT}."
             )
         vectors = tensors.pop(WORD_VECTORS).numpy() if WORD_VECTORS in tensors else None
         inputs = Inputs(**saved["inputs"], word_vectors=vectors)
@@ -175,7 +161,16 @@ class SavedModel:
             raise VmrlibError(f"{WEIGHTS} does not fit the model described here, at {shown(min(odd)[0])}.")
         model.load_state_dict(tensors)
         schedule = _decoded(saved["stages"][-1]["schedule"], kinds)
-        batch_size = schedule.batch_size
         set_precision(model, schedule.precision)
-        features = saved["centred"], list(saved["kinds"]), list(saved["widths"])
-        return cls(model.eval(), saved["vocabulary"], *features, batch_size)
+        return cls(
+            model.eval(), saved["vocabulary"], saved["centred"], _trained_on(saved), schedule.batch_size
+        )
+
+
+def _trained_on(saved: Any) -> dict[str, list[Kind]]:
+    if saved["format"] > 1:
+        return {role: list(map(Kind.from_json, kinds)) for role, kinds in saved["trained_on"].items()}
+    # Format 1 has the video features' widths and file names. A generated file has one name for all its kinds.
+    widths, names = saved["widths"], saved["kinds"]
+    names = names if len(names) == len(widths) else [""] * len(widths)
+    return {"features": list(map(Kind, names, widths, strict=True))}
