@@ -46,8 +46,6 @@ def stepped(run, model, feeder):
 @pytest.mark.parametrize("name", MODELS)
 def test_bf16_agrees_with_fp32(name, method, device):
     run = toy_run(name, method=Diversified())
-    if method == "diversified" and hasattr(run.model, "heads"):
-        run = replace(run, model=replace(run.model, heads=2))  # one head takes a path of its own
     if "dea" in method:
         run = replace(run, method=Shuffle()).then(DEA(), UNIFORM)
     feeder, found = run.corpus.load(torch.device(device)), []

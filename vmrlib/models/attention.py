@@ -20,55 +20,25 @@ class Attention(nn.Module):
         self.out = nn.Linear(width, width) if project else nn.Identity()
 
     def _split(self, x: Tensor) -> Tensor:
+        """(B, N, C) as (B, heads, N, C / heads)."""
         return x.unflatten(2, (self.heads, -1)).transpose(1, 2)
 
+    def weights(self, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
+        """Where each query looks, softmax(Q K^T / sqrt(d)): (B, heads, queries, keys)."""
+        q, k = self._split(self.query(query)), self._split(self.key(key))
+        return softmax_over(q * q.shape[-1] ** -0.5 @ k.mT, _for_heads(mask))
+
     def forward(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        if self.heads == 1 and isinstance(self.out, nn.Linear) and not (self.training and self.dropout.p):
-            return self._folded(query, key, value, mask, self.out)
-        mix = self._step_by_step if query.is_cpu else self._fused
-        return self.out(mix(query, key, value, mask).transpose(1, 2).flatten(2))
+        if query.is_cuda:
+            mixed = self._in_one_kernel(query, key, value, mask)
+        else:
+            mixed = self.dropout(self.weights(query, key, mask)) @ self._split(self.value(value))
+        return self.out(mixed.transpose(1, 2).flatten(2))
 
-    def _folded(
-        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, out: nn.Linear
-    ) -> Tensor:
-        """With one head, the key projection folds into the query's, and the value's into the output's."""
-        keys = self.key.weight * key.shape[-1] ** -0.5
-        scores = F.linear(query, keys.T @ self.query.weight, self.query.bias @ keys) @ key.mT
-        mixed = softmax_over(scores, mask if mask is None or mask.ndim == 3 else mask[:, None]) @ value
-        return F.linear(mixed, out.weight @ self.value.weight, out(self.value.bias))
-
-    def _fused(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+    def _in_one_kernel(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
+        """The same, by torch's own routine, which is quicker on a GPU and slower on a CPU."""
         q, k, v = self._split(self.query(query)), self._split(self.key(key)), self._split(self.value(value))
         return F.scaled_dot_product_attention(q, k, v, _for_heads(mask), self.dropout.p * self.training)
-
-    def _step_by_step(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Tensor:
-        """On a CPU this beats the fused kernel, by far when there is dropout or bf16."""
-        weights = self.dropout(self.weights(query, key, mask))
-        if not self._has_few_queries(query, key):
-            return weights @ self._split(self.value(value))
-        mixed = (weights.flatten(1, 2) @ value).unflatten(1, (self.heads, -1))
-        bias = weights.sum(dim=-1, keepdim=True) * self.value.bias.view(self.heads, 1, -1).to(mixed.dtype)
-        return torch.einsum("bhqc,hdc->bhqd", mixed, self._by_head(self.value, mixed)) + bias
-
-    def _by_head(self, layer: nn.Linear, like: Tensor) -> Tensor:
-        return layer.weight.unflatten(0, (self.heads, -1)).to(like.dtype)
-
-    def _has_few_queries(self, query: Tensor, key: Tensor) -> bool:
-        """Whether it halves the work to apply the key and value projections on the queries' side."""
-        (_, keys, width), queries = key.shape, query.shape[1]
-        return 2 * queries * (width + self.heads * keys) < keys * (width + queries)
-
-    def weights(self, query: Tensor, key: Tensor, mask: Tensor | None) -> Tensor:
-        """Where each query looks: (B, heads, queries, keys)."""
-        q = self._split(self.query(query))
-        q = q * q.shape[-1] ** -0.5
-        if self._has_few_queries(query, key):
-            # The keys' bias adds the same to each of a query's scores, which the softmax ignores.
-            q = torch.einsum("bhqd,hdc->bhqc", q, self._by_head(self.key, q))
-            scores = (q.flatten(1, 2) @ key.mT).unflatten(1, (self.heads, -1))
-        else:
-            scores = q @ self._split(self.key(key)).mT
-        return softmax_over(scores, _for_heads(mask))
 
 
 def _for_heads(mask: Tensor | None) -> Tensor | None:
