@@ -21,7 +21,7 @@ from threadpoolctl import threadpool_limits
 from workloads import WORKLOADS, Setup
 
 from vmrlib.errors import VmrlibError
-from vmrlib.runs.devices import choose_device, reproducibly
+from vmrlib.runs.devices import choose_device, in_fixed_order, reproducibly
 
 ROWS = {name: partial(model_times, workload) for name, workload in WORKLOADS.items()} | {
     "flops": flops,
@@ -48,7 +48,9 @@ def main(rows: tuple[str, ...] = (), /, device: str = "cpu", json: bool = False,
     results = {}
     for name in rows or ROWS:
         with tempfile.TemporaryDirectory() as scratch, reproducibly(), threadpool_limits(1):
-            results[name] = list(ROWS[name](Setup(choose_device(device), Path(scratch), toy)))
+            setup = Setup(choose_device(device), Path(scratch), toy)
+            with in_fixed_order(setup.device):
+                results[name] = list(ROWS[name](setup))
         if not json:
             table = pd.DataFrame(results[name]).to_string(
                 index=False, float_format="{:.4g}".format, na_rep=""

@@ -12,6 +12,7 @@ from vmrlib.data.generator import generate
 from vmrlib.data.simulation import SimulatedFeatures
 from vmrlib.data.text import StemVectors
 from vmrlib.edits.time_map import TimeMap
+from vmrlib.methods import METHODS
 from vmrlib.methods.base import Step
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.profile import Profile
@@ -39,6 +40,11 @@ def small(model):
 
 def toy_run(model="vslnet", epochs=1, **settings):
     return Run(toy_corpus(), small(model), Schedule(epochs=epochs, batch_size=16, rate=3e-3), **settings)
+
+
+def run_of(name, method):
+    method = METHODS[method]()
+    return toy_run(name).then(method, UNIFORM) if method.first_stage else toy_run(name, method=method)
 
 
 def batch_of(feeder, architecture, index, split="train"):

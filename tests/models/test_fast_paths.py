@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import CPU, DEVICES, UNIFORM, batch_of, needs_cuda, step_on, time_map, toy_corpus, toy_run
+from toys import CPU, DEVICES, UNIFORM, batch_of, needs_cuda, run_of, step_on, time_map, toy_corpus, toy_run
 
 from vmrlib.methods import METHODS
 from vmrlib.methods.shuffle import _stacked
@@ -28,8 +28,8 @@ def feeder():
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("heads", [1, 4])
-@pytest.mark.parametrize(("queries", "keys", "few"), [(2, 40, True), (20, 20, False), (20, 5, False)])
-def test_attention_equals_torchs_own(heads, queries, keys, few, device):
+@pytest.mark.parametrize(("queries", "keys"), [(2, 40), (20, 5)])
+def test_attention_equals_torchs_own(heads, queries, keys, device):
     ours, theirs = (
         Attention(32, heads, 0).to(device),
         torch.nn.MultiheadAttention(32, heads, batch_first=True).to(device),
@@ -41,23 +41,12 @@ def test_attention_equals_torchs_own(heads, queries, keys, few, device):
     )
     inputs = [torch.randn(3, n, 32, device=device, requires_grad=True) for n in (queries, keys, keys)]
     mask = (torch.arange(keys) < torch.tensor([[keys], [3], [1]])).to(device)
-    assert ours._has_few_queries(*inputs[:2]) == few
     expected, weights = theirs(*inputs, key_padding_mask=~mask, average_attn_weights=False)
     torch.testing.assert_close(ours.weights(*inputs[:2], mask), weights)
     gradients = torch.autograd.grad(expected.square().sum(), inputs)
-    for found in ours(*inputs, mask), ours.out(ours._fused(*inputs, mask).transpose(1, 2).flatten(2)):
+    for found in ours(*inputs, mask), ours.out(ours._in_one_kernel(*inputs, mask).transpose(1, 2).flatten(2)):
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(torch.autograd.grad(found.square().sum(), inputs), gradients)
-
-
-def test_few_queries_change_nothing_under_dropout(monkeypatch):
-    attention, query, key, found = Attention(32, 4, 0.5), torch.randn(3, 2, 32), torch.randn(3, 40, 32), []
-    for few in True, False:
-        monkeypatch.setattr(attention, "_has_few_queries", lambda *_, few=few: few)
-        torch.manual_seed(0)
-        found.append(attention(query, key, key, None))
-    torch.testing.assert_close(*found)
-    assert not torch.allclose(found[0], attention.eval()(query, key, key, None), atol=0.01)
 
 
 @given(st.integers(1, 20), st.sampled_from([torch.float32, torch.bfloat16]))
@@ -127,7 +116,7 @@ def learn_and_answer(run, model, feeder):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step_never_reads_a_value_from_the_device(name, method):
     """Meta tensors hold no values, so anything that would make the host wait for a GPU raises."""
-    run = toy_run(name, method=METHODS[method]())
+    run = run_of(name, method)
     run = replace(run, model=replace(run.model, max_clips=16 if name == "2d-tan" else 4, max_words=2))
     feeder = run.corpus.load(torch.device("meta"))
     spans = learn_and_answer(run, run.build(feeder.inputs).to(feeder.device), feeder)
@@ -139,7 +128,7 @@ def test_a_step_never_reads_a_value_from_the_device(name, method):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("name", MODELS)
 def test_a_step_never_waits_for_a_gpu(name, method, precision):
-    run = toy_run(name, method=METHODS[method]())
+    run = run_of(name, method)
     run = replace(run, schedule=replace(run.schedule, precision=precision))
     feeder = run.corpus.load(torch.device("cuda"))
     model = run.build(feeder.inputs).cuda()

@@ -27,6 +27,8 @@ def choose_device(name: str | None) -> torch.device:
 
 def feeder_for(corpus: Corpus, device: torch.device) -> Feeder:
     """Runs on one corpus come in a row, so the last one stays loaded."""
+    if device.type == "cuda" and device.index is None:  # one GPU under two names
+        device = torch.device("cuda", torch.cuda.current_device())
     key = Digest(corpus).hex, str(device)
     if key not in _last_feeder:
         _last_feeder.clear()
@@ -49,3 +51,20 @@ def reproducibly() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+
+
+@contextmanager
+def in_fixed_order(device: torch.device) -> Iterator[None]:
+    """Some GPU kernels add up their terms in whatever order these arrive, which changes the last bits."""
+    if device.type != "cuda":
+        yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    was = torch.get_deterministic_debug_mode()
+    torch.set_deterministic_debug_mode(os.environ.get("X_DET", "error"))
+    torch.utils.deterministic.fill_uninitialized_memory = False  # a check that costs a kernel for each tensor
+    try:
+        with torch.cuda.device(device), torch.random.fork_rng([device]):
+            yield
+    finally:
+        torch.set_deterministic_debug_mode(was)
