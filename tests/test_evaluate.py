@@ -1,10 +1,12 @@
 import gc
 import json
 
+import numpy as np
 import pytest
 
 from vmrlib import VmrlibError, evaluate, read_annotations
 from vmrlib.data.catalog import released_predictions
+from vmrlib.data.predictions import Predictions
 
 TRUTH = "video,duration,start,end,query\nv_a,100,10,20,It's a café.\nv_a,100,50,70,Sit\nb,50,0,60,Go\n"
 ANSWERS = [("v_a", "It's a café.", [10, 20]), ("v_a", "Sit", [50, 60]), ("b", "Go", [30, 20])]
@@ -39,7 +41,7 @@ def test_every_layout_is_aligned_with_the_truth(write, layout):
     )
     assert result["intervals"]["R1@0.5"] == [0, 100]
     faults = {kind: count for kind, count in result.dirt.items() if count}
-    assert faults == {"end_past_duration": 1, "non_ascii_query": 1, "empty_prediction": 1}
+    assert faults == {"end_past_duration": 1, "empty_prediction": 1}
     assert ("mAP" in result.scores) == (layout not in ("shuffling", "hirest"))
     assert json.loads(json.dumps(result.as_dict(), allow_nan=False)) == result.as_dict()
 
@@ -49,13 +51,17 @@ BAD = {
     "line 3: a second prediction for 'Sit'": [*LINES[:2], LINES[1]],
     "line 4: the annotations have no qid '7'": [*LINES, {"qid": 7, "pred_relevant_windows": []}],
     "line 3: the annotations have no qid '2', video 'c'": [*LINES[:2], LINES[2] | {"vid": "c"}],
-    "line 1: start must be a finite number": [LINES[0] | {"pred_relevant_windows": [[float("nan"), 1, 1]]}],
+    "line 1: pred_relevant_windows must be seconds": [
+        LINES[0] | {"pred_relevant_windows": [[float("inf"), 1, 1]]}
+    ],
     "some windows have a score": [*LINES[:2], LINES[2] | {"pred_relevant_windows": [[1, 2]]}],
-    "expected .start, end, score., not 1": [LINES[0] | {"pred_relevant_windows": [1, 2, 0.5]}],
-    "'pred_relevant_windows' is missing": [{"qid": 0, "relevant_windows": [[1, 2]]}],
+    "must be .start, end., a list of those": [LINES[0] | {"pred_relevant_windows": [1, 2, 3, 4]}],
+    "found the fields 'qid', 'relevant_windows', but no answer.*pred_relevant_windows": [
+        {"qid": 0, "relevant_windows": [[1, 2]]}
+    ],
     "is this an annotation file": {"b": {"duration": 50}},
     "no predictions in it": {"results": {}},
-    "must be JSON or JSONL": TRUTH,
+    "line 2: .* no answer apart from the truth": TRUTH,
 }
 
 
@@ -83,8 +89,8 @@ def test_a_repeated_sentence_needs_its_id_or_its_true_window(write):
         evaluate(truth, write(lines))
 
 
-def test_predictions_in_fractions_draw_a_warning(write, caplog):
-    evaluate(write(TRUTH, "truth"), write([line | {"pred_relevant_windows": [[0.1, 0.4]]} for line in LINES]))
+def test_arrays_in_fractions_draw_a_warning(write, caplog):
+    evaluate(write(TRUTH, "truth"), Predictions(np.array([[0.1, 0.4]] * 3)))
     assert "fractions, not seconds" in caplog.text
 
 

@@ -84,12 +84,12 @@ BAD = {
     "not UTF-8": pickle.dumps(ROWS),
     "not a known layout": "some notes\n",
     "no query with a moment": HEADER,
-    "line 1: the header has no column named end": "video,start,end (ms),query\n",
+    "'end (ms)', 'query', but no end to go with 'start'": "video,start,end (ms),query\na,1,2,q",
     "two columns could be the start": "start time," + HEADER,
     "line 2: more cells than headings": HEADER + "a,30,1,2,sit, then read",
-    "line 2: the row ends before its end column": HEADER + "a,30,1",
+    "line 2: the row ends before its column 'end'": HEADER + "a,30,1",
     "line 2: badly quoted": HEADER + 'a,30,1,2,"sit\nb,30,1,2,read',
-    "line 2: start must be seconds, mm:ss or h:mm:ss, not 'nan'": HEADER + "a,30,nan,2,q",
+    "line 2: start must be seconds, mm:ss or h:mm:ss, not 'inf'": HEADER + "a,30,inf,2,q",
     "line 2: duration must be above zero": HEADER + "a,0,1,2,q",
     "line 2: duration '1,250' may be thousands": HEADER + 'a,"1,250",1.5,2,q',
     "takes mm:ss for hours": HEADER + "a,01:30:00,00:00:00,00:07:00,q",
@@ -99,13 +99,20 @@ BAD = {
     "line 2: broken or cut-off JSON": "\n".join(map(json.dumps, RECORDS))[:-9],
     "the key 'a' appears twice": '{"a": {}, "a": {}}',
     "line 1": "[" * 100_000,
-    "video 'a': 'sentences' is missing": {"a": {"timestamps": []}},
+    "entry 'a': found the fields 'id', 'timestamps', but no query; wanted query or sentence": {
+        "a": {"timestamps": []}
+    },
     "lists of one length": {"a": {"duration": 9, "timestamps": [[1, 2]], "sentences": []}},
-    "video 'a': not in a layout": {"a": [1, 2]},
+    "no video (id seems to number the queries)": "id,movie clip,duration,start,end,query\n1,a,9,1,2,q",
+    "several sets of records, under 'test', 'train'": {"train": RECORDS[:1], "test": RECORDS[1:]},
+    "a number is too long": '{"qid": ' + "9" * 5000 + "}",
+    "do not hold what docs/data.md lists": {"version": 1, "videos": [[]]},
+    "not fractions": HEADER + "a,30,0.1,0.4,q\na,30,0.2,0.5,r\nb,40,0.6,0.9,s",
+    "so it is the moment's": HEADER + "a,5,2,7,q\na,9,11,20,r",
     "line 2: qid '9' is used twice": [RECORDS[0]] * 2,
     "unlabelled split": [{"qid": 1, "vid": "a", "query": "q", "duration": 150}],
-    "1 to 64 windows, not 65": [RECORDS[0] | {"relevant_windows": [[1, 2]] * 65}],
-    "end must be a finite number": [RECORDS[0] | {"relevant_windows": [[1, None]]}],
+    "at most 64 windows, not 65": [RECORDS[0] | {"relevant_windows": [[1, 2]] * 65}],
+    "needs both a start and an end": [RECORDS[0] | {"relevant_windows": [[1, None]]}],
     "HiREST's placeholder": {"q": {"a.mp4": {"clip": True, "v_duration": 9, "bounds": [0, 1]}}},
 }
 
@@ -132,7 +139,7 @@ def test_dirt_counts_queries_of_each_kind():
     table = Annotations.of(list("aaaaab"), [10] * 6, windows_s, ["Sit", " sit", "café", "", "go", "sit"])
     found = dirt(table)
     assert found.pop("end_past_duration") == 2
-    assert list(found.values()) == [1] * 7
+    assert list(found.values()) == [1] * 6
 
 
 @pytest.mark.parametrize(

@@ -44,12 +44,12 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "predicted_start": (*_joined(_PREDICTED, "start"), "start_pred"),
     "predicted_end": (*_joined(_PREDICTED, "end"), "end_pred"),
     "response": (
-        *("filtered_resps", "response", "output_text", "generated_cap", "generated_text", "pred_raw"),
+        *("response", "filtered_resps", "output_text", "generated_cap", "generated_text", "pred_raw"),
         *_joined(_PREDICTED, "answer", "output", "response", "text"),
         *("output", "outputs", "completion", "raw_output", "raw_response", "resps"),
     ),
     # The truth in an annotation file, and the answer in a prediction file that has no other.
-    "windows": _SPAN[1:],
+    "windows": (*_SPAN[1:], "value"),
     "start": ("start", "begin", "temporal_segment_start", "begin_time_ss_msec", "begin_time_hh_mm_ss_ms"),
     "end": ("end", "stop", "temporal_segment_end", "end_time_ss_msec", "end_time_hh_mm_ss_ms"),
     "answer": ("a", "answer", "answers"),
@@ -59,10 +59,13 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "crop_start": ("video_start",),
     "crop_end": ("video_end",),
     "glance": ("glance",),
+    "source": ("source_vid",),
 }
 TIME_ROLES = frozenset(role for role in FIELDS if role.endswith(("start", "end", "duration")))
 # Fields that hold further records, which share the other fields of the record around them.
 NESTS = ("results", "annotations", "annos", "QA", "predictions", "logs", "samples", "data", "database")
+# Values of `task` that mark another task's records, in a file that mixes several (VTimeLLM, E.T. Bench).
+OTHER_TASKS = frozenset({"captioning", "rar", "eca", "rvq", "tal", "evs", "vhd", "dvc", "slc", "tem", "gvq"})
 
 
 def _letters(name: str) -> str:
@@ -81,6 +84,7 @@ _KNOWN = {
 }
 
 
+@lru_cache(maxsize=1024)
 def role_of(name: str) -> tuple[str, int] | None:
     """A field's role, and its name's place among that role's names."""
     return _KNOWN.get(_letters(name))

@@ -1,10 +1,13 @@
 """What the readers share: text, JSON, checked values, and errors that name the place."""
 
+import io
 import json
 import math
 import re
+import zipfile
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,12 @@ import numpy as np
 from vmrlib.errors import VmrlibError
 
 MAX_FILE_BYTES = 256 * 2**20
+MEDIA_SUFFIX = re.compile(r"\.(mp4|avi|mkv|webm|mov|m4v|mpe?g|flv|wmv|3gp|3g2|ogv|m?2?ts|wav|mp3|eaf)$", re.I)
+# A crop's bounds, TACoS's camera, and ActivityNet's prefix.
+_VIDEO_EXTRAS = re.compile(r"(_\d\d:\d\d:\d\d:\d{3}){2}$|-cam-002$|^(v_)+")
 _NOT_SPACE = re.compile(r"\S")
+
+type Entries = Iterator[tuple[str, dict[str, Any]]]  # where each record is, and its fields
 
 
 def shown(value: object) -> str:
@@ -28,17 +36,28 @@ def listed(items: Iterable[str], limit: int = 10) -> str:
     return ", ".join(items[:limit]) + (f" and {len(items) - limit} more" if len(items) > limit else "")
 
 
-@contextmanager
-def at(place: str) -> Iterator[None]:
+class at:
     """Turn what a malformed entry raises into one line that says where it is."""
-    try:
-        yield
-    except KeyError as error:
-        raise VmrlibError(f"{place}: {error} is missing") from None
-    except ValueError as error:
-        raise VmrlibError(f"{place}: {error}") from None
-    except (TypeError, AttributeError, IndexError, OverflowError) as error:
-        raise VmrlibError(f"{place}: not in a layout that docs/data.md lists ({error})") from None
+
+    def __init__(self, place: str) -> None:
+        self.place = place
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Malformed):
+            raise VmrlibError(f"{self.place}: {error}") from None
+        if isinstance(error, KeyError):
+            raise VmrlibError(f"{self.place}: the field {error} is missing") from None
+        if isinstance(error, ValueError | TypeError | AttributeError | IndexError | OverflowError):
+            raise VmrlibError(
+                f"{self.place}: its fields do not hold what docs/data.md lists for this layout"
+            ) from None
+
+
+class Malformed(ValueError):
+    """What is wrong with an entry, in words for the user; `at` adds the place."""
 
 
 def read_text(path: Path) -> str:
@@ -56,83 +75,112 @@ def read_text(path: Path) -> str:
     return text
 
 
+def read_texts(path: Path) -> Iterator[tuple[str, str]]:
+    """The name and text of a file, or of each JSON file and table in a zip file."""
+    if not zipfile.is_zipfile(path):
+        yield str(path), read_text(path)
+        return
+    try:
+        with zipfile.ZipFile(path) as archive:
+            wanted = re.compile(r"(^|/)[^./][^/]*\.(jsonl?|[ct]sv|txt)$", re.I)
+            members = [member for member in archive.infolist() if wanted.search(member.filename)]
+            if not members:
+                raise VmrlibError(f"{path}: no JSON or CSV file inside; if it is a workbook, save it as CSV")
+            if sum(member.file_size for member in members) > MAX_FILE_BYTES:
+                raise VmrlibError(f"{path}: unpacks to more than the limit of {MAX_FILE_BYTES >> 20} MiB")
+            for member in members:
+                with io.TextIOWrapper(archive.open(member), encoding="utf-8-sig") as file:
+                    yield f"{path}, {shown(member.filename)}", file.read(MAX_FILE_BYTES)
+    except zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError:
+        raise VmrlibError(
+            f"{path}: the zip file is damaged, is locked, or holds text that is not UTF-8"
+        ) from None
+
+
+def lines_of(text: str) -> Iterator[str]:
+    """Each line with its ending, without a second copy of the whole text."""
+    return (found[0] for found in re.finditer(r"[^\n]*\n|[^\n]+", text))
+
+
 def is_json(text: str) -> bool:
-    return re.match(r"\s*(\{|\[\s*[{\[\]])", text) is not None
+    return re.match(r"\s*(\{|\[\s*([{\[\]\"]|null)|\[\s*-?[\d.]+\s*,)", text) is not None
 
 
 def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    entry: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in entry:  # the json module would silently keep the last
-            raise ValueError(f"the key {shown(key)} appears twice in one object")
-        entry[key] = value
+    entry = dict(pairs)
+    if len(entry) < len(pairs):  # the json module would silently keep the last
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise Malformed(f"the key {shown(key)} appears twice in one object")
     return entry
 
 
-def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
-    """(place, value) for each line of a JSONL file, each item of a JSON array, or a lone JSON object."""
+def json_values(text: str, name: str | Path) -> Iterator[tuple[str, Any, bool]]:
+    """(place, value, whether it is the whole file) for each JSONL line, array item or lone object."""
     decoder = json.JSONDecoder(object_pairs_hook=_distinct_keys)
-    records, line, start, end = [], 1, 0, 0
+    line, start, end = 1, 0, 0
     while found := _NOT_SPACE.search(text, end):
         line += text.count("\n", start, found.start())
-        start = found.start()
+        first, start = not end, found.start()
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise VmrlibError(f"{path}, line {error.lineno}: broken or cut-off JSON ({error.msg})") from None
+            raise VmrlibError(
+                f"{name}, line {error.lineno}: broken or cut-off JSON at column {error.colno}"
+            ) from None
         except (ValueError, RecursionError) as error:
-            raise VmrlibError(f"{path}, line {line}: {error}") from None
-        records.append((f"{path}, line {line}", value))
-    if len(records) == 1 and isinstance(records[0][1], list):
-        return [(f"{path}, item {number}", item) for number, item in enumerate(records[0][1], 1)]
-    return records
+            cause = error if isinstance(error, Malformed) else "a number is too long, or the nesting too deep"
+            raise VmrlibError(f"{name}, line {line}: {cause}") from None
+        alone = first and not _NOT_SPACE.search(text, end)
+        if alone and isinstance(value, list):
+            yield from ((f"{name}, item {number}", item, False) for number, item in enumerate(value, 1))
+        else:
+            keyed = alone and isinstance(value, dict) and not {"qid", "vid", "query"} & value.keys()
+            yield str(name) if keyed else f"{name}, line {line}", value, alone
 
 
-def lone_mapping(records: list[tuple[str, Any]]) -> dict[str, Any] | None:
-    """The file's one object if it is keyed by video or query; None if the file has a record a query."""
-    only = records[0][1] if len(records) == 1 else None
-    return only if isinstance(only, dict) and not {"qid", "vid", "query"} & only.keys() else None
+def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
+    return [(place, value) for place, value, _ in json_values(text, path)]
 
 
 def number(value: Any, what: str) -> float:
     """A finite number, written as one or as text."""
     try:
         result = math.nan if isinstance(value, bool) else float(value)
-    except TypeError, ValueError:
+    except TypeError, ValueError, OverflowError:
         result = math.nan
     if not math.isfinite(result):
-        raise ValueError(f"{what} must be a finite number, not {shown(value)}")
+        raise Malformed(f"{what} must be a finite number, not {shown(value)}")
     return result
 
 
 def positive(value: Any, what: str) -> float:
     if (result := number(value, what)) <= 0:
-        raise ValueError(f"{what} must be above zero, not {shown(value)}")
+        raise Malformed(f"{what} must be above zero, not {shown(value)}")
     return result
-
-
-def span(value: Any) -> tuple[float, float]:
-    if not isinstance(value, list) or len(value) != 2:
-        raise ValueError(f"expected [start, end], not {shown(value)}")
-    return number(value[0], "start"), number(value[1], "end")
 
 
 def identifier(value: Any, what: str) -> str:
     if isinstance(value, float) and value.is_integer():  # as pandas writes ids
         value = int(value)
     if type(value) not in (str, int) or not str(value).strip():
-        raise ValueError(f"{what} must be a name or a whole number, not {shown(value)}")
+        raise Malformed(f"{what} must be a name or a whole number, not {shown(value)}")
     return str(value).strip()
 
 
 def video_id(value: Any) -> str:
     """A video's id without the suffix that HiREST and TACoS add, as their feature files often lack it."""
-    return identifier(value, "the video").removesuffix(".mp4").removesuffix(".avi")
+    return identifier(value, "the video").removesuffix(".mp4").removesuffix(".avi").removesuffix(".eaf")
+
+
+def bare_video(video: str) -> str:
+    """What two files' names for one video have in common: no folder, suffix or crop."""
+    name = video.partition("#t=")[0].replace("\\", "/").rpartition("/")[2]
+    return _VIDEO_EXTRAS.sub("", MEDIA_SUFFIX.sub("", name))
 
 
 def sentence(value: Any) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"the query must be text, not {shown(value)}")
+        raise Malformed(f"the query must be text, not {shown(value)}")
     return value.strip()
 
 

@@ -1,10 +1,8 @@
 """Prediction files, matched one to one with the queries that they answer."""
 
-import unicodedata
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import nan
+from math import isnan, nan
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +10,20 @@ import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.parsing import at, sentence, shown, span, video_id
-from vmrlib.data.text import tokenize
-from vmrlib.data.units import seconds_per_unit
+from vmrlib.data.free_text import find_span
+from vmrlib.data.join import Claim, Join, named
+from vmrlib.data.parsing import Malformed, at, listed
+from vmrlib.data.records import Record, read_records
+from vmrlib.data.units import check_unit, seconds_per_unit
+from vmrlib.data.windows import Found, seconds, spans_of
 from vmrlib.errors import VmrlibError
 from vmrlib.metrics import MAX_RANK
+
+# Where the answer is sought, in order. The last four may hold the truth instead, which is checked.
+_PARSED, _PLAIN = ("predicted_windows", "predicted_start"), ("start", "windows")
+_ANSWER_ROLES = (*_PARSED, "response", *_PLAIN, "answer", "text")
+COPY_SHARE = 0.9  # of answers that equal the truth, at which they are a copy of it
+STRAY_UNIT_SHARE = 0.1  # of answers in another unit, up to which they are misses and not a reason to refuse
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +44,11 @@ class Predictions:
 
 
 class _Answer(NamedTuple):
-    place: str
-    video: str | None
-    query: str | None
-    windows: list[tuple[float, float, float]]  # start_s, end_s, and the confidence or NaN
-    qid: str | None = None
-    truth_s: tuple[float, float] | None = None
+    claim: Claim
+    found: Found
+    role: str
+    field: str
+    own_iou: float
 
 
 def read_predictions(
@@ -53,140 +59,155 @@ def read_predictions(
     unit: str | None = None,
     fps: float | None = None,
 ) -> Predictions:
-    """Read Moment-DETR's, ShufflingVideosForTSG's or HiREST's layout, and align it with `truth`.
+    """Read a file of spans or free-text answers, and align it with `truth`. docs/data.md lists the layouts.
 
     An unknown query is an error, as is one answered twice. So is one left out, unless `allow_missing`
-    gives it no span, which scores as a miss.
+    gives it no span, which scores as a miss. Times are seconds, unless `unit` is "percent" or "fraction"
+    of the video, or "frames" at `fps` a second. Of a zip file's members, the one that fits is read.
     """
-    path = Path(path)
-    answers = list(_answers(parsing.read_text(path), path))
-    if not answers:
-        raise VmrlibError(f"{path}: no predictions in it")
-    answer_of = _match(answers, truth)
-    missing = [row for row in range(len(truth)) if row not in answer_of]
-    if missing and not allow_missing:
-        raise VmrlibError(
-            f"{path}: no prediction for {len(missing)} of {len(truth)} queries, such as "
-            f"{_named(truth, missing[0])}; `evaluate --allow-missing` scores them as misses"
+    join = Join(truth, seconds_per_unit(unit, fps, truth.duration_s))
+    read, errors = {}, []
+    for name, text in parsing.read_texts(Path(path)):
+        try:
+            read[name] = _aligned(name, *_joined(text, name, join), join, allow_missing, unit, fps)
+        except VmrlibError as error:
+            errors.append(str(error))
+    if len(read) > 1:
+        raise VmrlibError(f"several files answer these queries: {listed(read)}; unzip the one to score")
+    if not read:
+        raise VmrlibError(" Also, ".join(errors[:3]))
+    return read.popitem()[1]
+
+
+def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]:
+    """The answers and their rows, passing over any field that turns out to hold the truth."""
+    roles: Sequence[str] = _ANSWER_ROLES
+    while True:
+        answers = [_answer(record, roles) for record in read_records(text, name)]
+        if not answers:
+            raise VmrlibError(f"{name}: no predictions in it")
+        rows, first = join.rows([answer.claim for answer in answers]), answers[0]
+        if first.role in (*_PARSED, "response") or first.claim.truth:
+            return answers, rows
+        spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
+        if np.isnan(spans).all() and first.role not in _PLAIN:
+            raise VmrlibError(
+                f"{name}: no span in any {first.field}; call the answers' field response or pred"
+            )
+        true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
+        same = (abs(np.minimum(spans, limit_s) - np.minimum(true_s, limit_s)) < 0.051).all(axis=1)
+        if same.mean() < COPY_SHARE:
+            return answers, rows
+        roles = [role for role in roles if role != first.role]
+
+
+def _answer(record: Record, roles: Sequence[str]) -> _Answer:
+    with at(record.place):
+        if not (role := next(filter(record.names.__contains__, roles), None)):
+            wanted = record.lacks(
+                "answer apart from the truth", "predicted_start", "predicted_windows", "response"
+            )
+            raise Malformed(f"{wanted}; is this an annotation file?")
+        found = spans_of(record, role)
+        try:
+            duration_s = seconds(record["duration"], "duration") if "duration" in record else nan
+            own_iou = float(str(record["iou"]).replace(",", ".").rstrip("%")) if "iou" in record else nan
+        except ValueError:  # they serve only as checks
+            duration_s = own_iou = nan
+        if (
+            found.text is None
+            and (words := record["response"] or record["answer"])
+            and isinstance(words, str)
+        ):
+            found = _beside_words(found, words, duration_s)
+
+        qid = record["qid"] if record["qid"] is not None else record["id"]
+        query = record["query"] or (record["prompt"] if qid is None else None)
+        claim = Claim(
+            record.place,
+            None if qid is None else parsing.identifier(qid, "the id"),
+            None if record["video"] is None else parsing.video_id(record["video"]),
+            None if query is None else parsing.sentence(query),
+            _own_truth(record, role, roles),
+            None if isnan(duration_s) else duration_s,
         )
-    table = parsing.padded([answer_of[r].windows if r in answer_of else [] for r in range(len(truth))], 3)
-    scored = ~np.isnan(table[..., 2])
-    if scored.any() and (scored == np.isnan(table[..., 0])).any():
-        raise VmrlibError(f"{path}: some windows have a score and some do not; give all of them one, or none")
-    spans_s = table[..., :2] * seconds_per_unit(unit, fps, truth.duration_s)[:, None, None]
-    answered = np.array([row in answer_of for row in range(len(truth))])
-    return Predictions(spans_s, table[..., 2] if scored.any() else None, answered)
+        return _Answer(
+            claim, found._replace(windows=found.windows[:MAX_RANK]), role, record.names[role], own_iou
+        )
 
 
-def _answers(text: str, path: Path) -> Iterator[_Answer]:
-    if not parsing.is_json(text):
-        raise VmrlibError(f"{path}: predictions must be JSON or JSONL, in a layout that docs/data.md lists")
-    records = parsing.json_records(text, path)
-    mapping = parsing.lone_mapping(records)
-    if mapping is None:
-        return _moment_detr_answers(records)
-    return (
-        _shuffling_answers(mapping["results"], path)
-        if "results" in mapping
-        else _hirest_answers(mapping, path)
+def _beside_words(parsed: Found, words: str, duration_s: float) -> Found:
+    """A harness's own reading of some words. Where it found nothing, it wrote null, zeros or a late span."""
+    start, end, _ = parsed.windows[0] if parsed.windows else (nan, nan, nan)
+    if span := find_span(words):  # its unit is theirs too, unless the harness has converted the numbers
+        return parsed._replace(unit=span.unit if span[:2] == (start, end) else None)
+    return parsed if end > 0 and not start > duration_s else Found([], words)
+
+
+def _own_truth(record: Record, role: str, roles: Sequence[str]) -> tuple[float, float] | None:
+    """The record's copy of its true span. Beside a parsed answer, a plain span is one."""
+    plain = [other for other in _PLAIN if role in _PARSED or other not in roles]
+    for other in filter(record.names.__contains__, ("true_start", "true_windows", *plain)):
+        try:
+            windows = spans_of(record, other).windows
+        except Malformed:  # some other kind of target
+            continue
+        if windows and windows[0][1] > 0 and not isnan(windows[0][0]):
+            return windows[0][:2]
+    return None
+
+
+def _aligned(
+    name: str,
+    answers: list[_Answer],
+    rows: list[int],
+    join: Join,
+    allow_missing: bool,
+    unit: str | None,
+    fps: float | None,
+) -> Predictions:
+    truth, answered = join.truth, np.zeros(len(join.truth), bool)
+    answered[rows] = True
+    if (missing := ~answered & truth.has_moment).any() and not allow_missing:
+        raise VmrlibError(
+            f"{name}: no prediction for {missing.sum()} of {len(truth)} queries, such as "
+            f"{named(truth, int(missing.argmax()))}; --subset scores only the others, and "
+            "`evaluate --allow-missing` scores these as misses"
+        )
+    table = parsing.padded([answer.found.windows for answer in answers], 3)
+    table[np.isnan(table[..., :2]).any(axis=2)] = nan
+    notes = [
+        "Predictions were joined to the queries by row, which nothing in the file confirms."
+    ] * join.unchecked
+
+    if stray := [
+        at for at, answer in enumerate(answers) if answer.found.unit not in (None, unit or "seconds")
+    ]:
+        example = answers[stray[0]]
+        if len(stray) > STRAY_UNIT_SHARE * len(answers):
+            raise VmrlibError(
+                f"{example.claim.place}: this answer is in {example.found.unit}, and {len(stray)} of "
+                f"{len(answers)} are not in {unit or 'seconds'}; give --unit {example.found.unit}"
+                + " --fps N"
+                * (example.found.unit == "frames")
+            )
+        table[stray] = nan
+        notes.append(
+            f"Answers that say they are not in {unit or 'seconds'}, scored as misses: {len(stray):,}."
+        )
+    check_unit(
+        name, table[:, 0, :2], truth[rows], np.array([answer.own_iou for answer in answers]), unit, fps
     )
 
-
-def _moment_detr_answers(records: list[tuple[str, Any]]) -> Iterator[_Answer]:
-    for place, entry in records:
-        with at(place):
-            windows = [_scored_window(window) for window in entry["pred_relevant_windows"][:MAX_RANK]]
-            video = video_id(entry["vid"]) if "vid" in entry else None
-            query = sentence(entry["query"]) if "query" in entry else None
-            needs_id = "qid" in entry or video is None or query is None
-            yield _Answer(
-                place, video, query, windows, parsing.identifier(entry["qid"], "qid") if needs_id else None
+    scored = ~np.isnan(table[..., 2])
+    if scored.any() and (scored == np.isnan(table[..., 0])).any():
+        if any(answer.found.text is None for answer in answers):
+            raise VmrlibError(
+                f"{name}: some windows have a score and some do not; give all of them one, or none"
             )
-
-
-def _scored_window(window: Any) -> tuple[float, float, float]:
-    if not isinstance(window, list) or len(window) not in (2, 3):
-        raise ValueError(f"expected [start, end, score], not {shown(window)}")
-    return *span(window[:2]), parsing.number(window[2], "score") if len(window) == 3 else nan
-
-
-def _shuffling_answers(results: Any, path: Path) -> Iterator[_Answer]:
-    with at(f"{path}, results"):
-        entries = [(video, entry) for video, listed in results.items() for entry in listed]
-    for video, entry in entries:
-        with at(place := f"{path}, video {shown(video)}"):
-            windows = [(*span(entry["timestamp"]), nan)]
-            truth_s = span(entry["gt_timestamp"]) if "gt_timestamp" in entry else None
-            yield _Answer(place, video_id(video), sentence(entry["sentence"]), windows, truth_s=truth_s)
-
-
-def _hirest_answers(queries: dict[str, Any], path: Path) -> Iterator[_Answer]:
-    for query, videos in queries.items():
-        with at(place := f"{path}, entry {shown(query)}"):
-            for video, entry in videos.items():
-                if not isinstance(entry, dict):
-                    raise ValueError("not a prediction layout; is this an annotation file?")
-                if entry.get("clip", True):  # as in the annotations, the other pairs have no moment
-                    yield _Answer(place, video_id(video), sentence(query), [(*span(entry["bounds"]), nan)])
-
-
-def _key(video: str, query: str) -> tuple[str, str]:
-    """What survives other code's tidying: no `v_` prefix, case, spacing or punctuation."""
-    return video.removeprefix("v_"), "".join(tokenize(unicodedata.normalize("NFKC", query)))
-
-
-def _named(truth: Annotations, row: int) -> str:
-    return f"{shown(truth.query[row])} in video {shown(truth.video[row])}"
-
-
-def _match(answers: list[_Answer], truth: Annotations) -> dict[int, _Answer]:
-    """Each answered row's answer: by qid if the ids all check out, and otherwise by video and text."""
-    keys = [_key(video, query) for video, query in zip(truth.video, truth.query, strict=True)]
-    row_of_qid = {qid: row for row, qid in enumerate(truth.qid)}
-    rows_of_key = defaultdict(list)
-    for row, key in enumerate(keys):
-        rows_of_key[key].append(row)
-
-    def rows_by_id(answer: _Answer) -> list[int]:
-        row = row_of_qid.get(answer.qid)
-        if row is None:
-            return []
-        agrees = _key(answer.video or truth.video[row], answer.query or truth.query[row]) == keys[row]
-        return [row] if agrees else []
-
-    options = [rows_by_id(answer) for answer in answers]
-    # Files without ids are numbered differently by each code base, so there the text decides.
-    if not all(options) and all(answer.video and answer.query is not None for answer in answers):
-        options = [rows_of_key[_key(answer.video or "", answer.query or "")] for answer in answers]
-    if unknown := [answer for answer, rows in zip(answers, options, strict=True) if not rows]:
-        first = unknown[0]
-        given = {"qid": first.qid, "video": first.video, "query": first.query}
-        named = ", ".join(f"{name} {shown(value)}" for name, value in given.items() if value is not None)
-        raise VmrlibError(
-            f"{first.place}: the annotations have no {named} ({len(unknown)} of {len(answers)} predictions "
-            "match nothing); are both files of the same split?"
-        )
-
-    answer_of: dict[int, _Answer] = {}
-    for answer, rows in zip(answers, options, strict=True):
-        free = [row for row in _narrow(rows, answer, truth) if row not in answer_of]
-        if not free:
-            raise VmrlibError(f"{answer.place}: a second prediction for {_named(truth, rows[0])}")
-        answer_of[free[0]] = answer
-    return answer_of
-
-
-def _narrow(rows: list[int], answer: _Answer, truth: Annotations) -> list[int]:
-    """Of the rows where a video repeats one sentence, those that this answer can be for."""
-    if len(rows) == 1:
-        return rows
-    if answer.truth_s:
-        gaps_s = np.abs(truth.windows_s[rows, 0] - answer.truth_s).sum(axis=1)
-        return [row for row, gap_s in zip(rows, gaps_s, strict=True) if gap_s == gaps_s.min()]
-    rows = [row for row in rows if truth.query[row] == answer.query] or rows
-    if len({truth.windows_s[row].tobytes() for row in rows}) > 1:
-        raise VmrlibError(
-            f"{answer.place}: {_named(truth, rows[0])} is annotated with several moments; give every "
-            "prediction its query's qid (the row number from 0, if the annotations have none)"
-        )
-    return rows
+        scored[:] = False  # a language model that adds a score now and then
+    full = np.full((len(truth), *table.shape[1:]), nan)
+    full[rows] = table
+    unread = [a.found.text for a in answers if a.found.text is not None and not a.found.windows]
+    spans_s = full[..., :2] * join.seconds_per_unit[:, None, None]
+    return Predictions(spans_s, full[..., 2] if scored.any() else None, answered, tuple(unread), tuple(notes))

@@ -1,36 +1,34 @@
 """Annotation files in the field's layouts, recognised from their content, and the dirt in them."""
 
 import re
-from collections.abc import Iterator, Sequence
-from math import nan
+from array import array
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
+from math import isnan, nan
 from pathlib import Path
-from typing import Any, NamedTuple
+from sys import intern
+from typing import Any, NoReturn
 
 import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.parsing import at, number, positive, sentence, shown, span, video_id
-from vmrlib.data.spreadsheet import read_table
+from vmrlib.data.parsing import Malformed, at, bare_video, number, positive, sentence, shown, video_id
+from vmrlib.data.records import Record, read_records
+from vmrlib.data.windows import seconds, spans_of
 from vmrlib.errors import VmrlibError
 
 MAX_WINDOWS = 64
 RATED_CLIP_S = 2.0  # QVHighlights rates clips of this length
 DURATION_TOLERANCE_S = 1.0  # decoders disagree by a few frames; more means two videos under one id
-_CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(?:([-\d.]+)##)?(.*)")
+_MOMENT_ROLES = ("true_start", "true_windows", "start", "windows", "answer")
+# From an opening quote to the last closing one before the next opens, so that "the girls' room" stays whole.
+_QUOTED = re.compile(r"""(?<![\w.,?!])(['"])((?:(?!\s\1\w).){1,1000})\1(?!\w)""")
 
 PathLike = str | Path
-
-
-class _Row(NamedTuple):
-    place: str
-    video: str
-    query: str
-    duration_s: float | None
-    windows_s: list[tuple[float, float]]
-    marks_s: tuple[float, float, float] = (nan, nan, nan)  # glance, best rated, worst rated
-    qid: str | None = None
-    source: str | None = None
+type _Refuse = Callable[[int, str], NoReturn]
 
 
 def read_annotations(
@@ -46,177 +44,221 @@ def read_annotations(
     Unless `labelled`, queries need no moment, and their windows are not to be used. `with_ids` refuses
     to number the queries: row numbers would find another file's query features.
     """
-    path = Path(path)
-    rows = list(_rows(parsing.read_text(path), path, labelled))
-    if not rows:
+    name, text = str(path), parsing.read_text(Path(path))
+
+    def refuse(row: int, problem: str) -> NoReturn:
+        """Places are found again when one is needed, as keeping them all would double the memory."""
+        raise VmrlibError(f"{next(islice(read_records(text, name), row, None)).place}: {problem}")
+
+    videos, queries, qids, sources, counts, times_s, facts_s = [], [], [], [], [], array("d"), array("d")
+    for record in read_records(text, name):
+        with at(record.place):
+            windows_s = _windows(record) if labelled else []
+            videos.append(intern(_video(record)))
+            queries.append(_query(record))
+            qids.append(_qid(record, videos[-1]))
+            sources.append(video_id(record["source"]) if "source" in record else videos[-1])
+            facts_s.extend((_duration(record), *_marks(record)))
+        counts.append(len(windows_s))
+        times_s.extend([time_s for window in windows_s for time_s in window])
+    if not videos:
         raise VmrlibError(f"{path}: no query with a moment in it")
-    known_s = read_durations(durations) if any(row.duration_s is None for row in rows) else {}
-    duration_s, qids = [], {}
-    for index, row in enumerate(rows):
-        if row.duration_s is None and row.video not in known_s:
-            raise VmrlibError(
-                f"{row.place}: no duration for video {shown(row.video)}; give --durations a file that has "
-                "it (for Charades-STA, Charades_v1_train.csv and Charades_v1_test.csv)"
-            )
-        duration_s.append(row.duration_s or known_s[row.video])
-        _note_duration(known_s, row.video, duration_s[-1], row.place)
-        if with_ids and row.qid is None:
-            raise VmrlibError(f"{row.place}: query features are found by qid, and this query has none")
-        qid = row.qid or str(index)
-        if qid in qids:
-            raise VmrlibError(f"{row.place}: qid {shown(qid)} is used twice")
-        qids[qid] = row
-    _check_seconds(rows, duration_s)
-    return Annotations.of(
-        video=[row.video for row in rows],
-        duration_s=duration_s,
-        windows_s=parsing.padded([row.windows_s for row in rows], 2),
-        query=[row.query for row in rows],
-        qid=list(qids),
-        marks_s=[row.marks_s for row in rows],
-        source=[row.source or row.video for row in rows],
-    )
+    if "video" not in record and "qid" not in record and not _names_videos(videos, record):
+        refuse(len(videos) - 1, record.lacks("video (id seems to number the queries)", "video"))
+    if with_ids and None in qids:
+        refuse(qids.index(None), "query features are found by qid, and this query has none")
+    facts, windows = np.reshape(facts_s, (-1, 4)), np.full((len(videos), max(1, *counts), 2), nan)
+    windows[np.arange(windows.shape[1]) < np.array(counts)[:, None]] = np.reshape(times_s, (-1, 2))
+    duration_s = _durations(videos, facts[:, 0], windows[:, 0], durations, refuse)
+    qids = _distinct(qids, videos, refuse, strict=with_ids or "qid" in record, renaming=not with_ids)
+    table = Annotations.of(videos, duration_s, windows, queries, qids, facts[:, 1:], sources)
+    if (rule := record.fields.get("scoring_rule")) in ("votes", "union"):
+        table = replace(table, rule=rule)
+    _check_moments(table, refuse)
+    return table
 
 
 def read_durations(paths: Sequence[PathLike] | PathLike) -> dict[str, float]:
     """Seconds by video, from tables (Charades' `id` and `length`) or JSON keyed by video."""
     known_s: dict[str, float] = {}
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
-        text = parsing.read_text(path)
-        if not parsing.is_json(text):
-            entries = [(place, r["video"], r) for place, r in read_table(text, path, ("video", "duration"))]
-        elif mapping := parsing.lone_mapping(parsing.json_records(text, path)):
-            entries = [(f"{path}, video {shown(video)}", video, entry) for video, entry in mapping.items()]
-        else:
-            raise VmrlibError(f"{path}: durations in JSON must be one object keyed by video")
-        for place, video, entry in entries:
-            with at(place):
-                seconds = entry["duration"] if isinstance(entry, dict) else entry
-                _note_duration(known_s, video_id(video), positive(seconds, "duration"), place)
+        for record in read_records(parsing.read_text(path), str(path)):
+            with at(record.place):
+                if "duration" not in record and "value" not in record.fields:
+                    raise Malformed(record.lacks("duration", "duration"))
+                if "video" not in record and "id" not in record:
+                    raise Malformed(record.lacks("video", "video"))
+                video = video_id(record["video" if "video" in record else "id"])
+                written = record["duration"] if "duration" in record else record.fields["value"]
+                if clash := _note_duration(
+                    known_s, video, positive(seconds(written, "duration"), "duration")
+                ):
+                    raise Malformed(clash)
     return known_s
 
 
-def _note_duration(known_s: dict[str, float], video: str, duration_s: float, place: str) -> None:
-    earlier_s = known_s.setdefault(video, duration_s)
-    if abs(earlier_s - duration_s) > DURATION_TOLERANCE_S:
-        raise VmrlibError(
-            f"{place}: video {shown(video)} lasts {duration_s:g} s here, {earlier_s:g} s before"
-        )
+def _video(record: Record) -> str:
+    """The video, named with its crop if times count from one. Charades and UniTime call it `id`."""
+    if "video" not in record and "id" not in record:
+        raise Malformed(record.lacks("video", "video"))
+    video = video_id(record["video" if "video" in record else "id"])
+    if record["crop_start"] is None or record["crop_end"] is None or re.search(r"\d:\d{3}$", video):
+        return video
+    return "{}#t={:g},{:g}".format(
+        video, *(seconds(record[r], record.names[r]) for r in ("crop_start", "crop_end"))
+    )
 
 
-def _check_seconds(rows: list[_Row], duration_s: list[float]) -> None:
-    """Frames read as seconds would be clipped to the video's end or dropped, and training would go on."""
-    ends = [(row, row.windows_s[0][1], s) for row, s in zip(rows, duration_s, strict=True) if row.windows_s]
-    late = [(row, end_s, length_s) for row, end_s, length_s in ends if end_s > 2 * length_s]
-    if len(late) > max(2, len(ends) / 2):
-        row, end_s, length_s = late[0]
-        raise VmrlibError(
-            f"{row.place}: the moment ends at {end_s:g} in a video of {length_s:g} s, and {len(late)} of "
-            f"{len(ends)} end past twice the duration; give times and durations in seconds, not frames"
-        )
+def _names_videos(ids: list[str], record: Record) -> bool:
+    """Whether a file's `id` can be trusted to be the video, and is not standing in for a field we missed."""
+    numbers = all(re.fullmatch(r"[a-zA-Z]*[-_]?\d+(\.0)?", name) for name in ids)
+    repeats, all_known = len(set(ids)) < len(ids), len(record.names) == len(record.fields)
+    return not all(map(str.isdigit, ids)) and (repeats or (all_known and not numbers))
 
 
-def _rows(text: str, path: Path, labelled: bool) -> Iterator[_Row]:
-    if not parsing.is_json(text):
-        is_charades = re.match(r"\s*\S+[ \t]+[-\d.]+[ \t]+[-\d.]+ *##", text)
-        return _charades_rows(text, path) if is_charades else _table_rows(text, path, labelled)
-    records = parsing.json_records(text, path)
-    mapping = parsing.lone_mapping(records)
-    if mapping is None:
-        return _qvhighlights_rows(records, labelled)
-    first = next(iter(mapping.values()), None)
-    nested = isinstance(first, dict) and all(isinstance(entry, dict) for entry in first.values())
-    return _hirest_rows(mapping, path, labelled) if nested else _activitynet_rows(mapping, path, labelled)
+def _query(record: Record) -> str:
+    role = "query" if "query" in record else "text" if "text" in record else "prompt"
+    if role not in record:
+        raise Malformed(record.lacks("query", "query"))
+    query = sentence(record.fields[record.names[role]])
+    if not query and "start" in record:
+        raise Malformed("the query is empty; if this is a row of totals, delete it")
+    return quoted[2].strip() if role == "prompt" and (quoted := _QUOTED.search(query)) else query
 
 
-def _duration(entry: dict[str, Any]) -> float | None:
-    key = next((key for key in ("duration", "video_duration", "v_duration") if key in entry), None)
-    return positive(entry[key], key) if key else None
+def _qid(record: Record, video: str) -> str | None:
+    if "question_number" in record.fields:
+        return f"{video}_{record.fields['question_number']}"
+    if "qid" in record:
+        return parsing.identifier(record["qid"], record.names["qid"])
+    return parsing.identifier(record["id"], "id") if "video" in record and record["id"] is not None else None
 
 
-def _qid(entry: dict[str, Any]) -> str | None:
-    return parsing.identifier(entry["qid"], "qid") if "qid" in entry else None
+def _duration(record: Record) -> float:
+    if record["duration"] is None:
+        return nan
+    return positive(seconds(record["duration"], record.names["duration"]), record.names["duration"])
 
 
-def _charades_rows(text: str, path: Path) -> Iterator[_Row]:
-    for line, content in enumerate(text.split("\n"), 1):
-        if not content.strip():
-            continue
-        with at(place := f"{path}, line {line}"):
-            if not (found := _CHARADES_LINE.fullmatch(content)):
-                raise ValueError(f"expected 'video start end##query', not {shown(content)}")
-            video, start, end, glance, query = found.groups()
-            marks_s = (number(glance, "glance") if glance else nan, nan, nan)
-            yield _Row(place, video_id(video), sentence(query), None, [span([start, end])], marks_s)
+def _windows(record: Record) -> list[tuple[float, float]]:
+    """The true windows, of which a query that describes nothing in its video has none."""
+    for role in filter(record.names.__contains__, _MOMENT_ROLES):
+        found, name = spans_of(record, role), record.names[role]
+        if found.text is not None and not found.windows and found.text != "[]":
+            continue  # a column of words that happens to have such a name
+        windows_s = [window[:2] for window in found.windows]
+        if (
+            name == "relevant_windows"
+            and windows_s == [(0, 0)]
+            and not record.fields.get("relevant_clip_ids")
+        ):
+            return []
+        if record[role] is None or any(isnan(start + end) for start, end in windows_s):
+            raise Malformed(f"the moment needs both a start and an end; see {name} {shown(record[role])}")
+        if found.unit not in (None, "seconds"):
+            raise Malformed(f"{name} is in {found.unit}; give the annotations' times in seconds")
+        if len(windows_s) > MAX_WINDOWS:
+            raise Malformed(f"a query can have at most {MAX_WINDOWS} windows, not {len(windows_s)}")
+        return windows_s
+    wanted = record.lacks("true moment", "start", "true_windows")
+    raise Malformed(f"{wanted}; is this a prediction file, or an unlabelled split?")
 
 
-def _table_rows(text: str, path: Path, labelled: bool) -> Iterator[_Row]:
-    columns = ("video", "start", "end", "query") if labelled else ("video", "query")
-    for place, row in read_table(text, path, columns):
-        with at(place):
-            if not row["query"]:
-                raise ValueError("the query is empty; if this is a row of totals, delete it")
-            windows_s = [(row["start"], row["end"])] if labelled else []
-            yield _Row(place, video_id(row["video"]), row["query"], _duration(row), windows_s, qid=_qid(row))
-
-
-def _activitynet_rows(videos: dict[str, Any], path: Path, labelled: bool) -> Iterator[_Row]:
-    """ActivityNet Captions, both CD sets, and TACoS, whose times are frame numbers."""
-    for video, entry in videos.items():
-        with at(place := f"{path}, video {shown(video)}"):
-            queries = entry["sentences"]
-            times = entry["timestamps"] if labelled else [[0, 0]] * len(queries)
-            glances = entry.get("glance", [None] * len(times))
-            if any(not isinstance(items, list) or len(items) != len(times) for items in (queries, glances)):
-                raise ValueError("timestamps, sentences and any glances must be lists of one length")
-            per_s, duration_s = 1.0, _duration(entry)
-            if duration_s is None and "num_frames" in entry:
-                per_s = positive(entry["fps"], "fps")
-                duration_s = positive(entry["num_frames"], "num_frames") / per_s
-            for (start, end), query, glance in zip(map(span, times), queries, glances, strict=True):
-                windows_s = [(start / per_s, end / per_s)] if labelled else []
-                marks_s = (nan if glance is None else number(glance, "glance") / per_s, nan, nan)
-                yield _Row(place, video_id(video), sentence(query), duration_s, windows_s, marks_s)
-
-
-def _qvhighlights_rows(records: list[tuple[str, Any]], labelled: bool) -> Iterator[_Row]:
-    for place, entry in records:
-        with at(place):
-            if labelled and "relevant_windows" not in entry:
-                raise ValueError("no 'relevant_windows'; is this a prediction file, or an unlabelled split?")
-            windows_s = [span(window) for window in entry["relevant_windows"]] if labelled else []
-            if labelled and not 1 <= len(windows_s) <= MAX_WINDOWS:
-                raise ValueError(f"a query needs 1 to {MAX_WINDOWS} windows, not {len(windows_s)}")
-            video, query = video_id(entry["vid"]), sentence(entry["query"])
-            source = video_id(entry["source_vid"]) if "source_vid" in entry else None
-            marks_s = _rated_marks(entry)
-            yield _Row(place, video, query, _duration(entry), windows_s, marks_s, _qid(entry), source)
-
-
-def _rated_marks(entry: dict[str, Any]) -> tuple[float, float, float]:
-    """The centres of the clips with the highest and lowest summed saliency; the earliest wins a tie."""
-    clips, ratings = entry.get("relevant_clip_ids"), entry.get("saliency_scores")
-    if not clips or not ratings:
-        return nan, nan, nan
+def _marks(record: Record) -> tuple[float, float, float]:
+    """The glance, and the centres of the clips rated highest and lowest; the earliest wins a tie."""
+    glance_s = seconds(record["glance"], "glance") if "glance" in record else nan
+    clips, ratings = record.fields.get("relevant_clip_ids"), record.fields.get("saliency_scores")
+    if not clips or not ratings or isinstance(clips, str):
+        return glance_s, nan, nan
     if len(clips) != len(ratings):
-        raise ValueError("relevant_clip_ids and saliency_scores differ in length")
+        raise Malformed("relevant_clip_ids and saliency_scores differ in length")
     totals = [sum(map(float, rating)) if isinstance(rating, list) else float(rating) for rating in ratings]
     best, worst = (number(clips[totals.index(pick(totals))], "a clip id") for pick in (max, min))
-    return nan, (best + 0.5) * RATED_CLIP_S, (worst + 0.5) * RATED_CLIP_S
+    return glance_s, (best + 0.5) * RATED_CLIP_S, (worst + 0.5) * RATED_CLIP_S
 
 
-def _hirest_rows(queries: dict[str, Any], path: Path, labelled: bool) -> Iterator[_Row]:
-    rows = []
-    for query, videos in queries.items():
-        with at(place := f"{path}, query {shown(query)}"):
-            rows += [
-                _Row(place, video_id(video), sentence(query), _duration(entry), [span(entry["bounds"])])
-                for video, entry in videos.items()
-                if entry["clip"]
-            ]
-    if labelled and rows and all(row.windows_s == [(0, 1)] for row in rows):
-        raise VmrlibError(f"{path}: every moment is HiREST's placeholder [0, 1]; use all_data_val.json")
-    return iter(rows)
+def _distinct(qids: list[Any], videos: list[str], refuse: _Refuse, strict: bool, renaming: bool) -> list[Any]:
+    """Ids that name one query each. Those that several videos use become `qid@video`."""
+    if not any(qids):
+        return list(map(str, range(len(qids))))
+    qids = [qid or str(row) for row, qid in enumerate(qids)]
+    uses, first_row = Counter(qids), dict[str, int]()
+    for row, (qid, video) in enumerate(zip(qids, videos, strict=True)):
+        if first_row.setdefault(f"{qid}@{video}" if uses[qid] > 1 and renaming else qid, row) != row:
+            if strict:
+                refuse(row, f"qid {shown(qid)} is used twice")
+            return list(map(str, range(len(qids))))  # an `id` that repeats is something else's
+    return list(first_row)
+
+
+def _durations(
+    videos: list[str],
+    own_s: np.ndarray,
+    first_s: np.ndarray,
+    files: Sequence[PathLike] | PathLike,
+    refuse: _Refuse,
+) -> np.ndarray:
+    """Each row's video's length, from the annotations or else from `files`."""
+    # Rounding to whole seconds may put a moment's length a second from the difference of its ends.
+    of_moment = (abs(first_s[:, 1] - first_s[:, 0] - own_s) <= 1) & (first_s[:, 0] > 1)
+    if of_moment.any() and (of_moment | (first_s[:, 0] <= 1)).all() and (len(videos) > 1 or files):
+        if not files:
+            refuse(
+                int(of_moment.argmax()),
+                "duration is end less start, so it is the moment's; give the video's there, or in --durations",
+            )
+        own_s = np.full(len(videos), nan)
+    known_s = read_durations(files) if np.isnan(own_s).any() else {}
+    uses = Counter(map(bare_video, known_s))
+    bare_s = {bare_video(video): s for video, s in known_s.items() if uses[bare_video(video)] == 1}
+    duration_s = own_s.copy()
+    for row, video in enumerate(videos):
+        if isnan(duration_s[row]):
+            if not (found_s := known_s.get(video) or ("#t=" not in video and bare_s.get(bare_video(video)))):
+                refuse(
+                    row,
+                    f"no duration for video {shown(video)}; give --durations a file that has it (for "
+                    "Charades-STA, Charades_v1_train.csv and Charades_v1_test.csv)",
+                )
+            duration_s[row] = found_s
+        if clash := _note_duration(known_s, video, float(duration_s[row])):
+            refuse(row, clash)
+    return duration_s
+
+
+def _note_duration(known_s: dict[str, float], video: str, duration_s: float) -> str | None:
+    """Keep a video's first duration, and say what is wrong if this one differs."""
+    earlier_s = known_s.setdefault(video, duration_s)
+    if abs(earlier_s - duration_s) > DURATION_TOLERANCE_S:
+        return (
+            f"video {shown(video)} lasts {duration_s:g} s here, but its duration was {earlier_s:g} s before"
+        )
+    return None
+
+
+def _check_moments(table: Annotations, refuse: _Refuse) -> None:
+    """Refuse moments that would be scored and trained on as something that they are not."""
+    windows_s, count = table.windows_s, int(table.has_moment.sum())
+    end_s = windows_s[:, 0, 1]
+    if (windows_s[:, 0] == (0, 1)).all():
+        refuse(0, "every moment is [0, 1], as is HiREST's placeholder; use all_data_val.json")
+    if (late := end_s > 2 * table.duration_s).sum() > max(2, count / 2):
+        row = int(late.argmax())
+        refuse(
+            row,
+            f"the moment ends at {end_s[row]:g} in a video of {table.duration_s[row]:g} s, and {late.sum()} "
+            f"of {count} end past twice the duration; give times and durations in seconds, not frames",
+        )
+    if count > 2 and ((end_s <= 1) & (table.duration_s > 10)).sum() == count:
+        refuse(0, "every moment ends within the first second; give times in seconds, not fractions")
+    if table.rule == "best" and windows_s.shape[1] > 2:
+        ordered = np.sort(windows_s[..., 0] + 1j * windows_s[..., 1])
+        if (repeats := (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)).sum() > count / 2:
+            refuse(
+                int(repeats.argmax()),
+                "most queries repeat a window, so these are annotators' votes and not separate moments; use "
+                'DiDeMo\'s own file, or add "scoring_rule": "votes" to each record',
+            )
 
 
 def dirt(annotations: Annotations) -> dict[str, int]:
@@ -240,6 +282,5 @@ def dirty_rows(annotations: Annotations) -> dict[str, np.ndarray]:
     keys = enumerate(zip(annotations.video, map(str.lower, queries), strict=True))
     return {kind: np.any(found, axis=1) for kind, found in faults.items()} | {
         "repeated_query": np.array([first_row.setdefault(key, row) != row for row, key in keys], bool),
-        "non_ascii_query": np.array([not query.isascii() for query in queries], bool),
         "empty_query": np.array([not query for query in queries], bool),
     }

@@ -1,112 +1,104 @@
-"""Delimited tables as spreadsheets save them, with times in seconds or on a clock."""
+"""Delimited tables as spreadsheets save them, with the decimal mark of their times made plain."""
 
 import csv
-import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
-from vmrlib.data.parsing import at, number, shown
+from vmrlib.data.fields import TIME_ROLES, role_of, roles
+from vmrlib.data.parsing import Entries, lines_of, shown
 from vmrlib.errors import VmrlibError
 
 HEADER_SEARCH_LINES = 20
-_TIME_COLUMNS = ("duration", "start", "end")
-# Matched against a heading's letters alone, so case, spaces and brackets do not matter.
-_SECONDS = "(time)?(s|secs?|seconds)?"
-_HEADINGS = {
-    "video": "video(id|name)?|vid",
-    "duration": "(video)?(duration|length)" + _SECONDS,
-    "start": "start" + _SECONDS,
-    "end": "end" + _SECONDS,
-    "query": "query|sentence",
-    "qid": "qid|queryid",
-}
-_CLOCK = re.compile(r"(?:(\d+):(?=[0-5]\d:))?(\d+):([0-5]\d(?:\.\d+)?)")
 _MAYBE_THOUSANDS = re.compile(r"[1-9]\d{0,2}([.,])\d{3}")
 # A separator is sure to mark thousands when a different mark follows it, or when it is a space.
 _THOUSANDS = re.compile(r"(?<=\d)(,(?=\d{3}\.)|\.(?=\d{3},)|\s(?=\d{3}\b))")
 
-Cells = list[tuple[str, dict[str, Any]]]
+
+def read_table(text: str, name: str) -> Entries:
+    """(place, {heading: cell}) for each row below the header."""
+    skipped, delimiter, header = _find_header(text, name)
+    headings = _headings(next(islice(lines_of(text), skipped - 1, None)), delimiter)
+    times = [heading for heading, role in zip(headings, header, strict=True) if role in TIME_ROLES]
+    needed = max(column for column, role in enumerate(header) if role)
+
+    def rows() -> Iterator[tuple[int, dict[str, str]]]:
+        lines = islice(lines_of(text), skipped, None)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+        line = skipped + 1
+        try:
+            for cells in reader:
+                if any(cells := list(map(str.strip, cells))):
+                    if any(cells[len(header) :]):
+                        raise VmrlibError(
+                            f"{name}, line {line}: more cells than headings; quote any with {delimiter!r}"
+                        )
+                    if len(cells) <= needed:
+                        absent = shown(headings[len(cells)])
+                        raise VmrlibError(f"{name}, line {line}: the row ends before its column {absent}")
+                    yield line, dict(zip(headings, cells, strict=False))
+                line = skipped + reader.line_num + 1
+        except csv.Error:
+            raise VmrlibError(
+                f"{name}, line {line}: badly quoted cell, or over {csv.field_size_limit():,} characters"
+            ) from None
+
+    # The file is read twice, so that its rows need not all be held at once.
+    written = {cell: _THOUSANDS.sub("", cell) for cell in {row[time] for _, row in rows() for time in times}}
+    plain = _plain_times(written, name, delimiter)
+    for line, row in rows():
+        for time in times:
+            if row[time] not in plain:
+                raise VmrlibError(
+                    f"{name}, line {line}: {time} {row[time]!r} may be thousands or a decimal; "
+                    "drop thousands separators"
+                )
+            row[time] = plain[row[time]]
+        yield f"{name}, line {line}", row
 
 
-def read_table(text: str, path: Path, required: Sequence[str]) -> Cells:
-    """(place, {column: value}) for each row below the header, with times as seconds."""
-    skipped, delimiter, header = _find_header(text, path, required)
-    body = "".join(text.split("\n", skipped)[skipped:])
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, line = [], skipped + 1
-    try:
-        for cells in reader:
-            place, line = f"{path}, line {line}", skipped + reader.line_num + 1
-            if not "".join(cells).strip():
-                continue
-            if "".join(cells[len(header) :]).strip():
-                raise VmrlibError(f"{place}: more cells than headings; quote any that holds {delimiter!r}")
-            row = {name: cell.strip() for name, cell in zip(header, cells, strict=False) if name}
-            if absent := [name for name in header if name and name not in row]:
-                raise VmrlibError(f"{place}: the row ends before its {absent[0]} column")
-            rows.append((place, row))
-    except csv.Error as error:
-        raise VmrlibError(f"{path}, line {line}: badly quoted or overlong cell ({error})") from None
-    _convert_times(rows, path, delimiter)
-    return rows
-
-
-def _find_header(text: str, path: Path, required: Sequence[str]) -> tuple[int, str, list[str]]:
-    """The header's line number, its delimiter, and each column's name ("" for one that is not ours)."""
+def _find_header(text: str, name: str | Path, required: Sequence[str] = ()) -> tuple[int, str, list[str]]:
+    """The header's line number, its delimiter, and each column's role ("" for one that is not read)."""
     options = [
-        (line, delimiter, _column_names(content[:10_000], delimiter))
-        for line, content in enumerate(text.split("\n", HEADER_SEARCH_LINES)[:HEADER_SEARCH_LINES], 1)
+        (line, delimiter, _headings(content, delimiter))
+        for line, content in enumerate(islice(lines_of(text), HEADER_SEARCH_LINES), 1)
         for delimiter in ",;\t|"
     ]
-    line, delimiter, header = max(options, key=lambda option: len(set(required) & set(option[2])))
-    absent = [name for name in required if name not in header]
-    if len(absent) == len(required):
-        raise VmrlibError(f"{path}: not a known layout; a table needs the columns {', '.join(required)}")
-    if absent:
-        raise VmrlibError(f"{path}, line {line}: the header has no column named {' or '.join(absent)}")
-    if twice := [name for name in header if name and header.count(name) > 1]:
-        raise VmrlibError(f"{path}, line {line}: two columns could be the {twice[0]}; rename one")
-    unwanted = {"start", "end"} - set(required)  # so they may be blank
-    return line, delimiter, ["" if name in unwanted else name for name in header]
+    line, delimiter, headings = max(options, key=lambda option: len(roles(tuple(option[2]))))
+    role_by_heading = {heading: role for role, heading in roles(tuple(headings)).items()}
+    if not role_by_heading or not set(required) <= set(role_by_heading.values()):
+        raise VmrlibError(
+            f"{name}: not a known layout; it begins {shown(text.lstrip()[:100].partition('\n')[0])}, and "
+            "a table needs a header such as video,duration,start,end,query or qid,pred_start,pred_end"
+        )
+    meanings = [role_of(heading) for heading in headings]
+    for heading, role in role_by_heading.items():
+        if meanings.count(role_of(heading)) > 1:
+            raise VmrlibError(
+                f"{name}, line {line}: two columns could be the {role.replace('_', ' ')}; rename one"
+            )
+    return line, delimiter, [role_by_heading.get(heading, "") for heading in headings]
 
 
-def _column_names(line: str, delimiter: str) -> list[str]:
-    headings = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    words = [re.sub(r"[\W_]", "", heading.lower()) for heading in headings]
-    names = [next((n for n, form in _HEADINGS.items() if re.fullmatch(form, word)), "") for word in words]
-    if "video" not in names and "id" in words:  # Charades' name for it; elsewhere `id` numbers the rows
-        names[words.index("id")] = "video"
-    return names
+def _headings(line: str, delimiter: str) -> list[str]:
+    line = line[:10_000].removeprefix("# CSV_HEADER = ")  # as VIA writes it
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
 
 
-def _convert_times(rows: Cells, path: Path, delimiter: str) -> None:
-    for _, row in rows:
-        row |= {name: _THOUSANDS.sub("", row[name]) for name in _TIME_COLUMNS if name in row}
-    times = [row[name] for _, row in rows for name in _TIME_COLUMNS if name in row]
-    clocks = [cell for cell in times if ":" in cell and cell.strip("0:")]
+def _plain_times(cells: dict[str, str], name: str, delimiter: str) -> dict[str, str]:
+    """Each time as written, and with a decimal point. One whose mark is in doubt is left out."""
+    clocks = [cell for cell in cells if ":" in cell and cell.strip("0:")]
     if clocks and all(re.fullmatch(r"\d+:\d\d:00", cell) for cell in clocks):
         raise VmrlibError(
-            f"{path}: every time is like {clocks[0]}, as when a spreadsheet takes mm:ss for hours and "
+            f"{name}: every time is like {min(clocks)}, as when a spreadsheet takes mm:ss for hours and "
             "minutes; write them in seconds"
         )
     # 1,234 is read as a decimal only if the file's unambiguous numbers all use that mark.
-    marks = {m for cell in times if not _MAYBE_THOUSANDS.fullmatch(cell) for m in ".," if m in cell}
+    marks = {m for cell in cells.values() if not _MAYBE_THOUSANDS.fullmatch(cell) for m in ".," if m in cell}
     marks = marks or {"," if delimiter == ";" else "."}
-    for place, row in rows:
-        with at(place):
-            row |= {name: _seconds(row[name], name, marks) for name in _TIME_COLUMNS if name in row}
-
-
-def _seconds(cell: str, column: str, decimal_marks: set[str]) -> float:
-    grouped = _MAYBE_THOUSANDS.fullmatch(cell)
-    if grouped and decimal_marks != {grouped[1]}:
-        raise ValueError(f"{column} {cell!r} may be thousands or a decimal; drop thousands separators")
-    dotted = cell.replace(",", ".")
-    if clock := _CLOCK.fullmatch(dotted):
-        return 3600 * float(clock[1] or 0) + 60 * float(clock[2]) + float(clock[3])
-    try:
-        return number(dotted, column)
-    except ValueError:
-        raise ValueError(f"{column} must be seconds, mm:ss or h:mm:ss, not {shown(cell)}") from None
+    return {
+        written: cell.replace(",", ".")
+        for written, cell in cells.items()
+        if not (grouped := _MAYBE_THOUSANDS.fullmatch(cell)) or marks == {grouped[1]}
+    }

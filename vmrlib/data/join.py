@@ -1,0 +1,216 @@
+"""Which query each prediction answers: by id, by video and sentence, by place in the video, or by row."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache, cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from vmrlib.data.annotations import Annotations
+from vmrlib.data.parsing import bare_video, shown
+from vmrlib.errors import VmrlibError
+
+TRUTH_TOLERANCE_S = 1.0  # a file's copy of the truth may be rounded to whole seconds
+MIN_PROMPT_LETTERS = 15  # a text that adds this much around a query is a prompt, and not another query
+MIN_ORDER_EVIDENCE = 10  # queries in the annotations' order, before that order may tell repeats apart
+_NUMBERED = re.compile(r"(?:(.*)[\W_])?[a-zA-Z]*(\d{1,18})")
+
+
+class Claim(NamedTuple):
+    """What a prediction says about its query. Any part may be absent."""
+
+    place: str
+    qid: str | None
+    video: str | None
+    query: str | None
+    truth: tuple[float, float] | None  # in seconds, or in the predictions' unit
+    duration_s: float | None
+
+
+def named(truth: Annotations, row: int) -> str:
+    return f"{shown(truth.query[row] or truth.qid[row])} in video {shown(truth.video[row])}"
+
+
+def _letters(query: str) -> str:
+    """What survives other code's tidying: no case, spacing or punctuation."""
+    return "".join(c for c in unicodedata.normalize("NFKC", query).lower() if c.isalnum() or c >= "\u0900")
+
+
+class Join:
+    """Finds rows of `truth`. A way of joining is used only if everything else in every record agrees."""
+
+    def __init__(self, truth: Annotations, seconds_per_unit: np.ndarray) -> None:
+        self.truth, self.seconds_per_unit = truth, seconds_per_unit
+        self.letters, self.bare = cache(_letters), cache(bare_video)
+        self.videos = set(truth.video)
+        self.unchecked = False  # whether the rows rest on an order that nothing confirms
+
+    def rows(self, claims: Sequence[Claim]) -> list[int]:
+        """Each claim's row."""
+        row_of_id = {qid: row for row, qid in enumerate(self.truth.qid)}
+        by_id = [row_of_id.get(c.qid, row_of_id.get(f"{c.qid}@{c.video}", -1)) for c in claims]
+        if self._fit(claims, by_id):
+            return by_id
+        if all(not c.video and c.qid and self.bare(c.qid) in self.rows_of_video for c in claims):
+            claims = [claim._replace(video=claim.qid, qid=None) for claim in claims]
+        problem = None
+        if all(claim.video or claim.query for claim in claims):
+            try:
+                return self._by_content(claims)
+            except VmrlibError as error:
+                problem = error
+        ways = {tuple(rows): way for way, rows in self._by_position(claims) if self._fit(claims, rows)}
+        if len(ways) == 1:
+            ((rows, way),) = ways.items()
+            self.unchecked = way.startswith("row") and not all(c.query or c.truth for c in claims)
+            return list(rows)
+        if ways:
+            (one, way), (other, other_way), *_ = ways.items()
+            claim, a, b = next(trio for trio in zip(claims, one, other, strict=True) if trio[1] != trio[2])
+            raise VmrlibError(
+                f"{claim.place}: by {way} this answers {named(self.truth, a)}, and by {other_way} "
+                f"{named(self.truth, b)}; give every prediction its video and query"
+            )
+        raise problem or self._id_problem(claims, by_id)
+
+    @cached_property
+    def rows_of_video(self) -> dict[str, list[int]]:
+        rows = defaultdict(list)
+        for row, video in enumerate(self.truth.video):
+            rows[self.bare(video)].append(row)
+        return dict(rows)
+
+    def _fit(self, claims: Sequence[Claim], rows: Sequence[int]) -> bool:
+        distinct = len(set(rows)) == len(rows) and min(rows) >= 0 and max(rows) < len(self.truth)
+        return distinct and not any(map(self._clash, claims, rows, strict=True))
+
+    def _clash(self, claim: Claim, row: int) -> str | None:
+        """What the claim says that is not true of the row."""
+        video, query, duration_s = self.truth.video[row], self.truth.query[row], self.truth.duration_s[row]
+        if claim.video and claim.video != video:
+            # Folders are ignored, unless the annotations tell two videos apart by them.
+            exact = claim.video in self.videos and "#t=" not in video
+            if exact or self.bare(claim.video) != self.bare(video):
+                return f"its video is {shown(claim.video)}"
+        if claim.query and query and claim.query != query:
+            said, wanted = self.letters(claim.query), self.letters(query)
+            if said != wanted and not (wanted in said and len(said) >= len(wanted) + MIN_PROMPT_LETTERS):
+                return f"its query is {shown(claim.query)}"
+        if claim.truth and self._gap_s(claim.truth, row) > TRUTH_TOLERANCE_S:
+            return "its own true span is {:g} to {:g}, not {:g} to {:g} s".format(
+                *claim.truth, *self.truth.windows_s[row, 0]
+            )
+        # Copies of a video differ in length, so this is asked only when there is nothing better.
+        alone = claim.duration_s and not (claim.video or claim.query or claim.truth)
+        if alone and not 0.9 * duration_s - 2 < claim.duration_s < 1.1 * duration_s + 2:
+            return f"its video lasts {claim.duration_s:g} s, not {duration_s:g} s"
+        return None
+
+    def _gap_s(self, span: tuple[float, float], row: int) -> float:
+        limit_s = float(self.truth.duration_s[row])
+        gaps_s = [
+            max(
+                abs(min(a * scale, limit_s) - min(b, limit_s))
+                for a, b in zip(sorted(span), sorted(window), strict=True)
+            )
+            for window in self.truth.windows_s[row].tolist()
+            for scale in {1.0, float(self.seconds_per_unit[row])}
+            if window[0] == window[0]
+        ]
+        return min(gaps_s, default=0.0)
+
+    def _by_content(self, claims: Sequence[Claim]) -> list[int]:
+        truth, index = self.truth, defaultdict(list)
+        for row, (video, query) in enumerate(zip(truth.video, truth.query, strict=True)):
+            index[self.bare(video), self.letters(query)].append(row)
+            index["", self.letters(query)].append(row)
+        taken: dict[int, None] = {}
+        for claim in claims:
+            video = self.bare(claim.video or "")
+            same = index.get((video, self.letters(claim.query))) if claim.query else None
+            near = same or self.rows_of_video.get(video, [])
+            if not (rows := [row for row in near if not self._clash(claim, row)]):
+                raise self._unknown(claim, same[0] if same else -1)
+            if len(rows) > 1 and claim.truth:
+                gaps_s = [self._gap_s(claim.truth, row) for row in rows]
+                rows = [row for row, gap_s in zip(rows, gaps_s, strict=True) if gap_s == min(gaps_s)]
+            elif len(rows) > 1:
+                rows = [row for row in rows if truth.query[row] == claim.query] or rows
+                if len({(truth.video[row], truth.windows_s[row].tobytes()) for row in rows}) > 1:
+                    raise VmrlibError(
+                        f"{claim.place}: ambiguous, as {named(truth, rows[0])} is one of {len(rows)} queries "
+                        "that fit, annotated with several moments; give every prediction its query's qid "
+                        "(the row number from 0, if the annotations have none)"
+                    )
+            if (free := next((row for row in rows if row not in taken), None)) is None:
+                raise VmrlibError(f"{claim.place}: a second prediction for {named(truth, rows[0])}")
+            taken[free] = None
+        return list(taken)
+
+    def _by_position(self, claims: Sequence[Claim]) -> Iterator[tuple[str, Sequence[int]]]:
+        """Each way in which other code numbers queries, if the file has the evidence to try it."""
+        whole = len(claims) == len(self.truth)
+        described = all(claim.query or claim.truth for claim in claims)
+        checked = described or all(claim.video for claim in claims)
+        if whole and (
+            len({c.query or c.truth for c in claims}) >= MIN_ORDER_EVIDENCE
+            if described
+            else not any(c.qid for c in claims)
+        ):
+            yield "row", range(len(claims))
+        found = [_NUMBERED.fullmatch(claim.qid or "") for claim in claims]
+        if not all(found):
+            return
+        stems, numbers = zip(*((match[1] or "", int(match[2])) for match in found if match), strict=True)
+        videos = [
+            self.rows_of_video.get(self.bare(c.video or stem), [])
+            for c, stem in zip(claims, stems, strict=True)
+        ]
+        numbered_by_row = all(qid == str(row) for row, qid in enumerate(self.truth.qid))
+        for first in (0, 1):
+            if whole or checked or numbered_by_row:
+                yield (
+                    f"place in the video from {first}",
+                    [_item(rows, n - first) for rows, n in zip(videos, numbers, strict=True)],
+                )
+            if whole or checked:
+                yield f"row from {first}", [n - first for n in numbers]
+        if checked or any(stems):
+            grouped = [row for rows in self.rows_of_video.values() for row in rows]
+            if whole or checked:
+                yield "row, with rows grouped by video", [_item(grouped, n) for n in numbers]
+        if whole and checked:
+            yield "row, in the order of the ids", np.argsort(np.argsort(numbers)).tolist()
+
+    def _unknown(self, claim: Claim, row: int) -> VmrlibError:
+        if row >= 0 and (clash := self._clash(claim, row)):
+            return VmrlibError(
+                f"{claim.place}: this would answer {named(self.truth, row)}, but {clash}; are both files "
+                "of the same split, and is --unit right?"
+            )
+        given = {"qid": claim.qid, "video": claim.video, "query": claim.query, "span": claim.truth}
+        if not (said := ", ".join(f"{name} {shown(value)}" for name, value in given.items() if value)):
+            return VmrlibError(
+                f"{claim.place}: nothing says which query this answers, and the file does not have one "
+                f"entry for each of the {len(self.truth)} queries; add qid, or video and query"
+            )
+        return VmrlibError(
+            f"{claim.place}: the annotations have no {said}; are both files of the same split?"
+        )
+
+    def _id_problem(self, claims: Sequence[Claim], rows: Sequence[int]) -> VmrlibError:
+        seen = set()
+        for claim, row in zip(claims, rows, strict=True):
+            if row < 0 or self._clash(claim, row):
+                return self._unknown(claim, row)
+            if row in seen:
+                break
+            seen.add(row)
+        return VmrlibError(f"{claim.place}: a second prediction for {named(self.truth, row)}")
+
+
+def _item(rows: Sequence[int], index: int) -> int:
+    return rows[index] if 0 <= index < len(rows) else -1
