@@ -155,6 +155,8 @@ RELEASED_SCORES = {
     "charades_test_timechat.json": (29.62, 30.89, 29.70, 31.01),
     "charades_test_timechat_paper.json": (32.58, 32.96, 32.66, 33.12),
 }
+# Those figures lose a few exact ties to rounding, such as [10, 15] in [6.1, 16.1], which is 5 s of 10.
+LOST_TIES = {"charades_test_numpro_ft.json": 2, "charades_test_timechat.json": 3}
 
 
 @pytest.mark.parametrize("file", RELEASED_SCORES)
@@ -164,7 +166,8 @@ def test_each_release_gets_its_known_scores(real_data, file):
     answers = read_predictions(release.path, truth, unit=release.unit, fps=release.fps)
     results = [evaluate(truth, answers, clip_truth=clip) for clip in (False, True)]
     found = [result[name] for result in results for name in ("R1@0.5", "mIoU")]
-    assert found == pytest.approx(RELEASED_SCORES[file], abs=0.05)
+    ties = 100 * LOST_TIES.get(file, 0) / len(truth)
+    assert found == pytest.approx(np.add(RELEASED_SCORES[file], [ties, 0, ties, 0]), abs=0.01)
 
 
 def test_numpros_frames_are_refused_with_the_flags_that_fit(real_data):
@@ -177,5 +180,8 @@ def test_reannotations_are_joined_to_the_test_rows(real_data, name, queries, rec
     spans_s, test = catalog.reannotations(name), catalog.load_split(name)
     labelled = ~np.isnan(spans_s[:, 0, 0])
     assert (spans_s.shape, labelled.sum()) == ((len(test), 5, 2), queries)
-    people = [evaluate(test[labelled], Predictions(spans_s[labelled, person])) for person in range(5)]
-    assert np.mean([result["R1@0.5"] for result in people]) == pytest.approx(recall, abs=0.5)
+    people = [
+        evaluate(test[labelled], Predictions(spans_s[labelled, person]), clip_truth=False)
+        for person in range(5)
+    ]
+    assert np.mean([result["R1@0.5"] for result in people]) == pytest.approx(recall, abs=0.1)

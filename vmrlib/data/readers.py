@@ -205,7 +205,7 @@ def _durations(
         if not files:
             refuse(
                 int(of_moment.argmax()),
-                "duration is end less start, so it is the moment's; give the video's there, or in --durations",
+                "duration is end less start, so it is the moment's; give the video's, or give --durations",
             )
         own_s = np.full(len(videos), nan)
     known_s = read_durations(files) if np.isnan(own_s).any() else {}
