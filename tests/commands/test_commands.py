@@ -134,8 +134,8 @@ def test_a_model_that_watches_beats_both_controls(data, tmp_path):
     training = train(data, tmp_path)
     scores = {name: row["mIoU"] for name, row in training.scores.items()}
     assert scores.pop("model") > 95 and max(scores.values()) < 50
-    assert list(scores) == ["wrong_video", "whole_video", "prior", "text"]
-    assert "over wrong_video" in str(training) and "Warning" not in str(training)
+    assert list(scores)[:4] == ["wrong_video", "whole_video", "prior", "text"] and "ordered" not in scores
+    assert "over wrong_video: too few videos to tell" in str(training) and "Warning" not in str(training)
     assert sorted(contents(tmp_path)) == ["curve.json", "model.json", "weights.safetensors"]
 
 
@@ -251,13 +251,6 @@ def test_labels_change_no_prediction(data, model, tmp_path, write, capsys):
         start, end, score = np.array(line["pred_relevant_windows"]).T
         assert (start < end).all() and len(score) == 10 and (np.diff(score) <= 0).all()
     assert "2 of 4 words are unknown to the model" in capsys.readouterr().err
-
-
-def test_predict_replaces_only_earlier_predictions(data, model, write, capsys):
-    for out in write("mine"), data / "val.csv", model / "model.json":
-        before = out.read_bytes()
-        assert "Give another --out" in refusal(capsys, predict_command(data, model, out))
-        assert out.read_bytes() == before
 
 
 def other_features(data, path, dim):

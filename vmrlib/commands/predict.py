@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from vmrlib.commands import limits
-from vmrlib.commands.inputs import json_id, note, paths_in
+from vmrlib.commands.inputs import json_id, note
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.features import Centred
 from vmrlib.data.kinds import mismatch
@@ -21,6 +21,7 @@ from vmrlib.runs import prediction
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import choose_device, reproducibly
 from vmrlib.runs.loading import Features, Paths, kinds_of, open_corpus, read_splits
+from vmrlib.runs.memory import explaining_memory
 from vmrlib.runs.run import View
 from vmrlib.runs.saved import SavedModel
 from vmrlib.runs.training import PREDICTION_BATCHES
@@ -29,6 +30,7 @@ from vmrlib.settings import Settings
 MAX_LINE_BYTES = 2**20
 
 
+@explaining_memory("Answer fewer queries at a time, or use --device cpu.")
 def predict(
     model: PathLike,
     annotations: PathLike | Annotations,
@@ -49,7 +51,9 @@ def predict(
     Features that are clearly not the model's own kind are refused, unless `check_features` is off.
     """
     if out is not None:
-        _check_out(Path(out), paths_in(annotations, features, query_features, speech, durations))
+        _check_out(
+            Path(out), [annotations, *([durations] if isinstance(durations, str | Path) else durations)]
+        )
     saved, on = SavedModel.load(model, own), choose_device(device)
     by_id = bool(query_features) and saved.model.inputs.query_features
     queries = read_splits({"queries": annotations}, durations, by_id=by_id, labelled=False)["queries"]
@@ -74,20 +78,23 @@ def predict(
         raise VmrlibError(f"{model} gives NaN on these features. Are they the kind it was trained on?")
     if out is not None:
         with replacing(Path(out)) as scratch, scratch.open("w", encoding="utf-8") as file:
-            ranked = np.dstack([answers.spans_s, answers.confidence])
-            for row in zip(queries.qid, queries.query, queries.video, ranked, strict=True):
+            for row in zip(
+                queries.qid, queries.query, queries.video, answers.spans_s, answers.confidence, strict=True
+            ):
                 print(_line(*row), file=file)
         note(f"Wrote predictions for {len(queries):,} queries to {out}.")
     return Predictions(answers.spans_s, answers.confidence)
 
 
-def _check_out(out: Path, inputs: list[Path]) -> None:
+def _check_out(out: Path, inputs: list[PathLike | Annotations]) -> None:
     """Earlier predictions may be replaced, but nothing else: a slip would cost a user their annotations."""
     if out.is_dir():
         raise VmrlibError(f"{out} is a folder. Give --out a file name, such as {out / 'predictions.jsonl'}.")
     if not out.exists():
         return
-    if not out.is_file() or any(path.exists() and out.samefile(path) for path in inputs):
+    if not out.is_file() or any(
+        Path(path).resolve() == out.resolve() for path in inputs if isinstance(path, str | Path)
+    ):
         raise VmrlibError(f"{out} is an input, or is no ordinary file. Give another --out.")
     with out.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
@@ -98,16 +105,14 @@ def _check_out(out: Path, inputs: list[Path]) -> None:
 
 
 def _is_ours(line: bytes) -> bool:
-    """Other models write these fields too, but round their times, or space or order the fields otherwise."""
+    """Whether we would have written this very line. Other code has the same fields, but rounds scores."""
     try:
         qid, query, video, windows = json.loads(line).values()
         ranked = np.array(windows, float).reshape(len(windows), 3)
-    except ValueError, TypeError, AttributeError, RecursionError:
+    except ValueError, TypeError, AttributeError, OverflowError, RecursionError:
         return False
-    return (
-        0 < len(ranked) <= MAX_RANK
-        and line.strip() == _line(str(qid), str(query), str(video), ranked).encode()
-    )
+    ours = _line(str(qid), str(query), str(video), ranked[:MAX_RANK, :2], ranked[:MAX_RANK, 2])
+    return len(ranked) > 0 and line.strip() == ours.encode()
 
 
 def _check_features(saved: SavedModel, corpus: Corpus, lengths: bool, values: bool) -> None:
@@ -123,13 +128,14 @@ def _check_features(saved: SavedModel, corpus: Corpus, lengths: bool, values: bo
             was, now = (f"{option} of {n} channels" if n else f"no {option}" for n in (wanted, found))
             raise VmrlibError(f"The model was trained with {was}, but is given {now}.")
         if known and (fault := mismatch(known, given[role], lengths=lengths, values=values)):
-            is_certain = mismatch(known, given[role], lengths=False, values=False)
-            advice = "" if is_certain else " If they are the right ones, add --no-check-features."
+            can_waive = not mismatch(known, given[role], lengths=lengths, values=False)
+            advice = " If they are the right ones, add --no-check-features." if can_waive else ""
             raise VmrlibError(f"These are not the {option} that the model was trained on: {fault}.{advice}")
     if isinstance(corpus.features, Centred) and not saved.centred:
         raise VmrlibError("The model was trained on features that were not centred, but these are.")
 
 
-def _line(qid: str, query: str, video: str, ranked: np.ndarray) -> str:
+def _line(qid: str, query: str, video: str, spans_s: np.ndarray, confidence: np.ndarray) -> str:
+    ranked = np.column_stack([spans_s, confidence.astype(np.float32)])
     windows = ranked[~np.isnan(ranked).any(axis=1)].tolist()
     return json.dumps({"qid": json_id(qid), "query": query, "vid": video, "pred_relevant_windows": windows})

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from vmrlib.bias.audit import Audit, audit
-from vmrlib.bias.blind import ORACLE
 from vmrlib.commands import limits
 from vmrlib.commands.inputs import check_seed, note, summary
 from vmrlib.data.annotations import Annotations
@@ -13,12 +12,13 @@ from vmrlib.data.readers import PathLike
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import Evaluation, evaluate
 from vmrlib.methods import METHODS, Method
-from vmrlib.metrics import HEADLINE_METRICS, interval
+from vmrlib.metrics import HEADLINE_METRICS, MIN_VIDEOS, interval
 from vmrlib.models.base import Architecture
 from vmrlib.runs import saved
 from vmrlib.runs.devices import choose_device, feeder_for
 from vmrlib.runs.folder import NewFolder
 from vmrlib.runs.loading import Features, Paths, open_corpus, overlap_warnings, read_splits
+from vmrlib.runs.memory import explaining_memory
 from vmrlib.runs.profile import Profile, find_profile
 from vmrlib.runs.protocols import WrongVideo
 from vmrlib.runs.result import Result
@@ -40,11 +40,11 @@ class Training:
     @property
     def scores(self) -> dict[str, dict[str, float]]:
         """In per cent, by `model`, `wrong_video` or a blind baseline's name, then by metric."""
-        rows = {"model": self.audit.model, "wrong_video": self.wrong_video, **self.audit.blind}
-        return {name: row.scores for name, row in rows.items() if row is not None and name != ORACLE}
+        rows = {"model": self.audit.model, "wrong_video": self.wrong_video, **self.audit.rivals}
+        return {name: row.scores for name, row in rows.items() if row is not None}
 
     def __repr__(self) -> str:
-        val, model = self.audit.test, self.audit.model
+        val, rivals = self.audit.test, self.audit.rivals
         lines = [
             f"Saved in {self.out}. Scores in per cent on {len(val):,} validation queries:",
             "",
@@ -52,29 +52,29 @@ class Training:
         ]
         for name, scores in self.scores.items():
             lines.append(f"{name:<14}" + "".join(f"{scores[metric]:8.2f}" for metric in HEADLINE_METRICS))
-        lines.append("")
-        if model and self.wrong_video:
-            lines.append(
-                "wrong_video is the model shown other videos' footage. The rows below it see no video."
-            )
-            lines.append("What needs the video, with paired 95% intervals over videos:")
-            for metric in MARGIN_METRICS:
-                lead, margin = (
-                    model.per_query[metric] - self.wrong_video.per_query[metric],
-                    self.audit.margins[metric],
-                )
-                lines.append(
-                    f"  {metric:<7}{_lead(margin['margin'], *margin['interval'])} over {margin['baseline']}, "
-                    f"{_lead(lead.mean(), *interval(lead, val.video))} over wrong_video"
-                )
+        lines += ["", f"{', '.join(rivals)} are blind guesses: they see no video."]
+        lines.append("Does the model beat a blind guess? Its lead over the best, with a paired 95% interval:")
+        for metric in MARGIN_METRICS:
+            name = self.audit.margins[metric]["baseline"]
+            lines.append(self._lead(metric, name, rivals[name]))
+        if self.wrong_video:
+            lines.append("Does it use the video? Its lead over itself, when shown other videos' footage:")
+            lines += [self._lead(metric, "wrong_video", self.wrong_video) for metric in MARGIN_METRICS]
         lines.append("These queries chose the epoch, so the model's row leans high: report a test split.")
-        return "\n".join([*lines, *self.caveats, *overlap_warnings({"train": self.audit.train, "val": val})])
+        return "\n".join([*lines, *self.caveats])
+
+    def _lead(self, metric: str, name: str, other: Evaluation) -> str:
+        assert self.audit.model
+        lead, videos = self.audit.model.per_query[metric] - other.per_query[metric], self.audit.test.source
+        line = f"  {metric:<7}{lead.mean():+z.1f} over {name}"
+        if len(set(videos)) < MIN_VIDEOS:
+            return f"{line}: too few videos to tell"
+        low, high = interval(lead, videos)
+        verdict = "ahead" if low > 0 else "behind" if high < 0 else "not told apart"
+        return f"{line} ({low:+z.1f} to {high:+z.1f}): {verdict}"
 
 
-def _lead(points: float, low: float, high: float) -> str:
-    return f"{points:+.1f} ({low:+.1f} to {high:+.1f})"
-
-
+@explaining_memory("Lower --max-clips, or batch_size in a profile, or train on fewer videos.")
 def train(
     train: PathLike | Annotations,
     val: PathLike | Annotations,
@@ -112,9 +112,8 @@ def train(
         raise VmrlibError("Give --glove or --query-features, not both: query features replace the words.")
     settings = Profile.read(find_profile(profile))
     architecture = settings.architecture(model, "") if isinstance(model, str) else model
-    is_default = isinstance(model, str) and architecture == Profile.read(find_profile("real")).architecture(
-        model, ""
-    )
+    defaults = Profile.read(find_profile("real"))
+    is_default = isinstance(model, str) and architecture == defaults.architecture(model, "")
     schedule = settings.schedule(saved.name_of(type(architecture)), "")
     schedule = schedule if epochs is None else replace(schedule, epochs=epochs)
     store = Store(folder.scratch, 1, device)
@@ -170,9 +169,9 @@ def _validated(result: Result, out: Path, given: Annotations, ceiling: list[str]
     train, val = result.run.corpus.splits.values()
     answers = Predictions(result.answers(View("val")).spans_s)
     control = None
-    if len(set(val.video)) > 1:
+    if len(set(val.source)) > 1:
         control = evaluate(val, Predictions(result.answers(View("val", WrongVideo())).spans_s))
-    caveats = ceiling if ceiling[1:] else []
+    caveats = [*(ceiling if ceiling[1:] else ()), *overlap_warnings(result.run.corpus.splits)]
     if dropped := len(given) - len(val):
-        caveats = [*caveats, f"`evaluate` also scores {dropped:,} with no moment in the video, as misses."]
+        caveats.append(f"`evaluate` also scores {dropped:,} with no moment in the video, as misses.")
     return Training(out, audit(train=train, test=val, predictions=answers), control, caveats)

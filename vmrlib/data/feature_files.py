@@ -216,6 +216,8 @@ def _read_array(path: Path) -> Any:
                 content = {name: arrays[name] if name in _wanted(arrays) else None for name in arrays}
     except OSError as error:
         raise ValueError(f"cannot be read ({error.strerror or error})") from None
+    except MemoryError:
+        raise
     except Exception:  # each library has its own errors for a damaged file
         raise ValueError(
             f"is cut short, is not a {path.suffix} file, or holds pickled objects, which are never loaded"

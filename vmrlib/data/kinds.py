@@ -17,6 +17,9 @@ SAMPLE_SIZE = 256  # videos or queries, evenly spaced among the sorted ids
 # Footage of another sort moves every figure a little, so a mismatch must be both large and beyond chance.
 SCALE_FACTOR, SCALE_DEVIATIONS = 1.5, 3
 MIN_LIKENESS_SHARE, MIN_CORRELATION, STANDARD_ERRORS = 1 / 3, 0.3, 6
+KEPT_ERRORS = 3  # of a correlation between unrelated patterns
+STRONG_LIKENESS = 0.5
+COPY_SHARE = 0.01  # arrays whose figures differ by less are one array, rounded twice
 MIN_SAMPLE = 5  # fewer say nothing of how much videos differ
 
 
@@ -36,6 +39,10 @@ class Pattern:
         likeness = (unit * (unit.sum(axis=0) - unit)).sum(axis=1) / max(len(unit) - 1, 1)
         return cls(unit.mean(axis=0).round(5).tolist(), float(likeness.mean()), float(likeness.std()))
 
+    def is_kept_in(self, given: Self) -> bool:
+        own, other = np.array(self.mean), np.array(given.mean)
+        return own @ other > KEPT_ERRORS * np.linalg.norm(own) * np.linalg.norm(other) / np.sqrt(len(own))
+
     def is_lost_in(self, given: Self, counts: tuple[int, int]) -> bool:
         own, other = np.array(self.mean), np.array(given.mean)
         likeness, lengths = own @ other, np.linalg.norm(own) * np.linalg.norm(other)
@@ -54,7 +61,7 @@ class Kind:
 
     name: str
     width: int
-    count: int = 0  # the arrays that were measured; those of all zeros are not
+    count: int = 0  # the distinct arrays that were measured; those of all zeros are not
     rate: Rate | None = None
     log_scale: tuple[float, float] = (0, 0)  # of an array's root mean square: the median and the deviation
     patterns: tuple[Pattern, ...] = ()
@@ -77,8 +84,11 @@ class Kind:
         (own, deviation), other = self.log_scale, given.log_scale[0]
         if abs(other - own) > np.log(SCALE_FACTOR) + SCALE_DEVIATIONS * (deviation + 1 / self.count):
             found.append(f"its values are {np.exp(other - own):.3g} times as large")
-        pairs, counts = zip(self.patterns, given.patterns, strict=True), (self.count, given.count)
-        if self.count >= MIN_SAMPLE and any(ours.is_lost_in(theirs, counts) for ours, theirs in pairs):
+        pairs = list(zip(self.patterns, given.patterns, strict=True))
+        lost = [ours.likeness for ours, theirs in pairs if ours.is_lost_in(theirs, (self.count, given.count))]
+        # A weak pattern may be the scenery's, as the level of standardised features is: no other may survive.
+        is_kept = any(ours.is_kept_in(theirs) for ours, theirs in pairs)
+        if lost and self.count >= MIN_SAMPLE and (max(lost) > STRONG_LIKENESS or not is_kept):
             found.append("its channels follow another pattern, as another extractor's would")
         return found
 
@@ -119,8 +129,12 @@ def mismatch(known: Sequence[Kind], given: Sequence[Kind], *, lengths: bool, val
     if widths != given_widths:
         return f"the kinds should be {widths} wide, in order, not {given_widths}"
     order = f"the kinds should be {' '.join(names)}, in that order"
-    if names != given_names and sorted(names) == sorted(given_names):  # RGB and flow are often equally wide
-        return order
+    if names != given_names and sorted(names) == sorted(given_names):
+        # RGB and flow are often equally wide. Names decide, unless the values show that they were swapped.
+        by_name = [given[given_names.index(name)] for name in names]
+        pairs = zip(known, by_name, strict=True)
+        if not any(kind.width != other.width or kind.differences(other, lengths) for kind, other in pairs):
+            return order
     faults = [
         f"{other.name} is unlike {kind.name}: {' and '.join(found)}"
         for kind, other in zip(known, given, strict=True)
@@ -155,8 +169,7 @@ def _measured(name: str, arrays: Iterable[np.ndarray], duration_s: Sequence[floa
     counts, scales, figures = [], [], []
     for rows in arrays:
         counts.append(len(rows))
-        if rows.any():
-            rows = rows.astype(float)
+        if len(rows := rows[rows.any(axis=1)].astype(float)):  # silence says nothing of the extractor
             change = rows - rows.mean(axis=0)
             spread = change.std(axis=0)
             steps = change / np.where(spread > 0, spread, 1)
@@ -165,8 +178,13 @@ def _measured(name: str, arrays: Iterable[np.ndarray], duration_s: Sequence[floa
             scales.append(np.log((rows**2).mean()) / 2)
     if not figures:
         return Kind(name, rows.shape[1])
-    patterns = tuple(map(Pattern.of, np.array(figures).swapaxes(0, 1)))
-    log_scale = float(np.median(scales)), float(np.std(scales))
-    is_unclear = None in duration_s and max(counts) == 1 and len(counts) < MIN_SAMPLE  # one word, or pooled?
+    by_pattern = np.array(figures).swapaxes(0, 1)
+    # One sentence asked of many videos is one piece of evidence, and not many.
+    products = by_pattern @ by_pattern.mT
+    sizes = np.einsum("pii->pi", products)
+    sums = sizes[:, None] + sizes[:, :, None]
+    is_copy = np.tril((sums - 2 * products <= COPY_SHARE**2 * sums).all(axis=0), -1).any(axis=1)
+    patterns, count = tuple(map(Pattern.of, by_pattern[:, ~is_copy])), int((~is_copy).sum())
+    is_unclear = None in duration_s and max(counts) == 1 and count < MIN_SAMPLE  # one word, or pooled?
     rate = None if is_unclear else Rate.of(counts, duration_s)
-    return Kind(name, rows.shape[1], len(figures), rate, log_scale, patterns)
+    return Kind(name, rows.shape[1], count, rate, (float(np.median(scales)), float(np.std(scales))), patterns)

@@ -16,6 +16,7 @@ from vmrlib.data.features import Centred
 from vmrlib.data.kinds import Kind
 from vmrlib.data.parsing import read_text, shown
 from vmrlib.errors import VmrlibError
+from vmrlib.files import replacing
 from vmrlib.methods import METHODS
 from vmrlib.methods.base import Method
 from vmrlib.models import MODELS
@@ -27,6 +28,7 @@ from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.folder import NewFolder
 from vmrlib.runs.loading import kinds_of
+from vmrlib.runs.memory import explaining_memory
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, Schedule
 from vmrlib.settings import Settings
@@ -36,6 +38,7 @@ MODEL_FORMAT = 2
 DESCRIPTION = "model.json"
 FILES = (WEIGHTS, CURVE, DESCRIPTION)
 WORD_VECTORS = "inputs/word_vectors"
+_MEMORY_ADVICE = "Close other programs, so that the model can be opened."
 _BUILT_IN: dict[str, type[Settings]] = {**MODELS, **METHODS, "schedule": Schedule}
 
 
@@ -61,9 +64,10 @@ def write(result: Result, folder: Path) -> None:
         "vocabulary": result.feeder().vocabulary,
         "trained_on": {role: list(map(asdict, kinds)) for role, kinds in kinds_of(run.corpus).items()},
     }
-    (folder / WEIGHTS).write_bytes(serialised(tensors))
-    (folder / CURVE).write_text(json.dumps(result.folder.curve(), indent=1))
-    (folder / DESCRIPTION).write_text(json.dumps(description, indent=1))
+    texts = [json.dumps(content, indent=1).encode() for content in (result.folder.curve(), description)]
+    for name, content in zip(FILES, [serialised(tensors), *texts], strict=True):
+        with replacing(folder / name) as scratch:  # which names the file if the disk is full
+            scratch.write_bytes(content)
 
 
 def kind_widths(corpus: Corpus) -> list[int]:
@@ -133,11 +137,13 @@ class SavedModel:
             raise VmrlibError(f"{folder} is not a folder saved by `vmrlib train`: it has no {DESCRIPTION}.")
         text = read_text(path)
         try:
-            tensors = load_file(path.with_name(WEIGHTS))
+            with explaining_memory(_MEMORY_ADVICE):
+                tensors = load_file(path.with_name(WEIGHTS))
         except (SafetensorError, OSError) as error:
             raise VmrlibError(f"{path.with_name(WEIGHTS)} is not a whole safetensors file: {error}") from None
         try:
-            return cls._of(json.loads(text), tensors, _BUILT_IN | {name_of(kind): kind for kind in own})
+            with explaining_memory(_MEMORY_ADVICE):  # or it would pass for damage
+                return cls._of(json.loads(text), tensors, _BUILT_IN | {name_of(kind): kind for kind in own})
         except VmrlibError as error:
             raise VmrlibError(f"{path}: {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
