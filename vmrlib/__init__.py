@@ -8,6 +8,7 @@ from vmrlib.errors import VmrlibError as VmrlibError
 # Imported on first use, so that `vmrlib --help` is quick and scoring never loads torch.
 _MODULE_OF = {
     "audit": "vmrlib.bias.audit",
+    "compare": "vmrlib.commands.compare",
     "evaluate": "vmrlib.evaluation",
     "generate": "vmrlib.commands.generate",
     "load_dataset": "vmrlib.data.catalog",

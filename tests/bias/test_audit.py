@@ -27,7 +27,8 @@ def test_an_audit_worked_by_hand(write, capsys):
     assert main(["audit", "--json", *(str(word) for pair in files.items() for word in pair)]) == 0
     found = json.loads(capsys.readouterr().out)
     recalls = {name: scores["R1@0.5"] for name, scores in found["blind"].items()}
-    assert recalls == {"whole_video": 25, "prior": 25, "text": 25, "best_fixed_span": 75}  # [16, 32]
+    fair = dict.fromkeys(["whole_video", "prior", "text", "learned", "ordered"], 25)
+    assert recalls == fair | {"best_fixed_span": 75}  # [16, 32]
     assert found["bias_ratio"] == pytest.approx((found["data_bias"] + found["model_bias"]) / 2)
     assert (found["dirt"]["train"]["reversed"], found["dirt"]["test"]["end_past_duration"]) == (1, 1)
     assert (found["shared_videos"], found["model"]["R1@0.5"]) == (1, 75)
@@ -37,10 +38,11 @@ def test_an_audit_worked_by_hand(write, capsys):
 
 def test_the_margin_is_paired():
     data = generate(videos=200)
-    copied_s = bias_tables.text(data.train, data.test)
-    result = audit(data, predictions=Predictions(copied_s[:, None]))
-    assert result["margin"]["R1@0.5"] == {"baseline": "text", "margin": 0, "interval": [0, 0]}
-    assert "+0.00 over text" in str(result) and f"{result['bias_ratio']:.2f}" in str(result)
+    alone = audit(data)
+    best = alone["best_blind"]
+    result = audit(data, predictions=alone.blind[best].predictions)
+    assert result["margin"]["R1@0.5"] == {"baseline": best, "margin": 0, "interval": [0, 0]}
+    assert f"+0.00 over {best}" in str(result) and f"{result['bias_ratio']:.2f}" in str(result)
 
 
 def test_one_test_video_gives_no_intervals():
@@ -77,7 +79,8 @@ def test_auditing_does_not_import_torch():
 
 def test_shuffles_released_predictions(real_data):
     result = audit("charades-cd", predictions=released_predictions("charades-cd"))
-    assert result["margin"]["R1@0.5"]["margin"] == pytest.approx(47.1 - 23.4, abs=0.5)
+    guess = result["blind"][result["best_blind"]]["R1@0.5"]
+    assert result["margin"]["R1@0.5"]["margin"] == pytest.approx(47.1 - guess, abs=0.1)
 
 
 def test_published_look_ups():

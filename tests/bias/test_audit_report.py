@@ -23,6 +23,12 @@ from vmrlib.errors import VmrlibError
 
 EARLY, MIDDLE, LATE, WHOLE, NONE = [0, 4], [14, 18], [28, 32], [0, 32], [np.nan, np.nan]
 TABLE = "video,duration,start,end,query\na,32,0,8,sit\n"
+# What marks a report of version 0.1.
+EARLIER = """<!doctype html>
+<html lang="en">
+<title>Audit: Your annotations</title>
+<footer class="note"><p>Written by <code>vmrlib audit</code> 0.1.0, which read no video.</p></footer>
+"""
 
 
 def table(*kinds, prefix="v", per_video=1):
@@ -82,19 +88,18 @@ def test_a_models_figures_worked_by_hand(tmp_path):
     )
     assert found["by_length"]["50-100%"]["interval"] is None  # ten videos
     text = Page(tmp_path / "a.html").text
-    assert all(part in text for part in (found["answer"], "miss 60 of the 100", "0–20% 30 50.0 100.0 −50.0"))
+    assert all(
+        part in text
+        for part in (*found["answers"].values(), "miss 60 of the 100", "0–20% 30 50.0 100.0 −50.0")
+    )
 
 
 @pytest.mark.parametrize(
     ("copies", "model", "verdict"),
     [
-        (
-            20,
-            (EARLY, LATE),
-            "model scores 100.0 and a guess that never sees the video scores 50.0, so at most 50.0 points",
-        ),
-        (20, (LATE, LATE), "none of its score is shown to need the video (margin +0.0"),
-        (20, (MIDDLE, MIDDLE), "it loses to guessing (margin -50.0"),
+        (20, (EARLY, LATE), "The model beats guessing. It scores 100.0 against 50.0: a margin of +50.0"),
+        (20, (LATE, LATE), "is level with guessing. It scores 50.0 against 50.0: a margin of +0.0"),
+        (20, (MIDDLE, MIDDLE), "loses to guessing. It scores 0.0 against 50.0: a margin of -50.0"),
         (9, (EARLY, LATE), "too few test videos"),
     ],
 )
@@ -224,13 +229,66 @@ def test_a_report_is_an_html_file(tmp_path, name):
         audit("activitynet", report=tmp_path / name)
 
 
+def test_a_report_replaces_only_a_report(write):
+    rows, page = write(TABLE), write(EARLIER, "a.html")
+    for _ in range(2):
+        audit(train=rows, test=rows, report=page)
+    assert "How far does guessing get here?" in page.read_text(encoding="utf-8")
+    mine = "<!doctype html><title>My own page</title>Figures from <code>vmrlib audit</code>"
+    with pytest.raises(VmrlibError, match="not an earlier report"):
+        audit(train=rows, test=rows, report=write(mine, "a.html"))
+    assert page.read_text() == mine
+
+
+def test_edited_videos_are_shared_through_their_source():
+    train, test = table((4, "sit", EARLY), prefix="a"), table((3, "sit", LATE), prefix="b")
+    train = replace(train, source=np.array(["x", "x", "y", "z"], dtype=object))
+    test = replace(test, source=np.array(["x", "y", "w"], dtype=object))
+    assert audit(train=train, test=test).shared == [("x", 2, 1), ("y", 1, 1)]
+
+
+def test_broken_answers_are_counted_where_the_verdict_is(tmp_path):
+    model = answers((3, [40, 50]), (2, [9, 3]), (1, NONE), (4, EARLY))
+    rows = table((10, "sit", EARLY))
+    result = audit(train=rows, test=rows, predictions=model, report=tmp_path / "a.html")
+    counts = "no prediction 1, empty prediction 2, prediction after video 3"
+    for text in (" ".join(str(result).split()), Page(tmp_path / "a.html").text):
+        assert 0 < text.index(counts) < text.index("How far does guessing get here?")
+
+
+def test_order_is_a_leak_and_is_kept_out_of_the_margin():
+    def story(prefix):
+        return table(*[(1, "sit", EARLY), (1, "sit", LATE)] * 300, prefix=prefix, per_video=2)
+
+    result = audit(train=story("t"), test=story("v"), predictions=Predictions(story("v").windows_s))
+    assert (result["blind"]["ordered"]["R1@0.5"], result["leak"]["gain"]) == (100, 50)
+    assert result["margin"]["R1@0.5"]["margin"] == 50 and result["blind_missed"]["queries"] == 300
+    assert "a guess scores 100.0: a leak" in result.answers["guessing"]
+
+
+def test_without_predictions_it_says_what_to_conclude():
+    result = audit(train=table((2, "a", EARLY)), test=table((10, "a", EARLY), (30, "a", LATE)))
+    assert "A score of 25.0 or less here is no evidence" in result.answers["margin"]
+    assert result["video_share"] is None and "leak" not in result.answer
+
+
+def test_a_subset_is_set_against_guesses_on_the_same_queries(write):
+    test = table((10, "a", EARLY), (30, "a", LATE))
+    file = write([{"qid": row, "pred_relevant_windows": [[0, 12.5]]} for row in range(5, 25)])
+    result = audit(train=table((2, "a", EARLY)), test=test, predictions=file, unit="percent", subset=True)
+    assert (result["model"]["R1@0.5"], result["blind"]["prior"]["queries"]) == (25, 20)
+    assert result["margin"]["R1@0.5"]["margin"] == 0 and result["commands"][2].count(
+        "--unit percent --subset"
+    )
+
+
 def test_an_interrupted_report_keeps_the_last_one(write, tmp_path, monkeypatch):
     def write_half(path, text, **_):
         path.write_bytes(text[:100].encode())
         raise KeyboardInterrupt
 
-    rows, page = write(TABLE), write("earlier", "a.html")
+    rows, page = write(TABLE), write(EARLIER, "a.html")
     monkeypatch.setattr(Path, "write_text", write_half)
     with pytest.raises(KeyboardInterrupt):
         audit(train=rows, test=rows, report=page)
-    assert page.read_text() == "earlier" and set(tmp_path.iterdir()) == {rows, page}
+    assert page.read_text() == EARLIER and set(tmp_path.iterdir()) == {rows, page}

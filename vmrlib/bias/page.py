@@ -3,23 +3,22 @@
 import base64
 import io
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.image import imsave
 
+from vmrlib.bias import wording
 from vmrlib.bias.density import as_square, density
+from vmrlib.bias.findings import Audit
 from vmrlib.bias.ratio import candidate_density
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.readers import dirty_rows
 from vmrlib.metrics import HEADLINE_METRICS, MIN_VIDEOS
 from vmrlib.spans import candidate_sets
 from vmrlib.version import VERSION
-
-if TYPE_CHECKING:
-    from vmrlib.bias.audit import Audit
 
 EXAMPLES = 2
 _COLOURS = colormaps["YlGnBu"]  # pale where there is nothing, which suits print
@@ -46,11 +45,14 @@ def render(audit: Audit, files: Mapping[str, str]) -> str:
         "score": lambda value: f"{value:z.1f}".replace("-", "−"),
         "signed": lambda value: f"{value:+z.1f}".replace("-", "−"),
     }
+    found = audit.as_dict()
     return pages.get_template("page.html.jinja").render(
-        audit.as_dict(),
+        found,
+        questions=wording.QUESTIONS,
+        guesses=wording.GUESSES,
+        warnings=wording.warnings(found),
         audit=audit,
         files=files,
-        videos={name: len(set(split.video)) for name, split in splits.items()},
         densities={title: _density_image(probabilities) for title, probabilities in densities.items()},
         colour_bar=_png(np.linspace(0, 1, 64)[None]),
         examples={name: _dirt_examples(split) for name, split in splits.items()},

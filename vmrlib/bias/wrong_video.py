@@ -27,6 +27,7 @@ NEAR_LENGTH = 0.05  # two durations within this share of each other are nearly t
 RUN_VIDEOS, RUN_QUERIES = 96, 8000
 # A length costs log(1 + (gap / NEAR_LENGTH)^2), so these equal gaps of 6% and 60%.
 SIMILAR_EVENT_COST, SAME_EVENT_COST = 1.0, 5.0
+_NO_COPY = "No copy could be made in the input's own layout"
 _CLIP_BOUNDS = re.compile(r"_\d+\.\d+_\d+\.\d+$")  # QVHighlights cuts several clips from one upload
 
 
@@ -42,7 +43,7 @@ class WrongVideoTest:
     matching: int  # queries whose new video has a sentence like theirs, as no better one was near
 
     def __repr__(self) -> str:
-        copy = f"{self.copy} holds the same in your own layout" if self.copy else "It has no other copy"
+        copy = f"{self.copy} holds the same in your own layout" if self.copy else _NO_COPY
         return (
             f"Wrote {self.queries:,} queries, each on a wrong video, to {self.out / ANNOTATIONS}.\n"
             f"{copy}.\n"
@@ -76,7 +77,9 @@ def wrong_videos(test: Annotations, seed: int = 0) -> tuple[np.ndarray, np.ndarr
         cost *= np.minimum(1, 10 / np.bincount(own))[:, None]  # with many sentences, some always clash
         cost += np.log1p((length_gap(duration_s[run, None], duration_s[run]) / NEAR_LENGTH) ** 2)
         cost += 2 * SAME_EVENT_COST * (upload[run, None] == upload[run])
-        cost += 0.01 * random.random(cost.shape)  # the seed chooses among gaps of up to half a per cent
+        # The seed chooses among next neighbours in length, and never costs more than half a per cent of it.
+        spacing = np.median(length_gap(duration_s[run[1:]], duration_s[run[:-1]]))
+        cost += (np.clip(2 * spacing, 1e-6, 0.005) / NEAR_LENGTH) ** 2 * random.random(cost.shape)
         np.fill_diagonal(cost, np.inf)
         other = optimize.linear_sum_assignment(cost)[1][own]
         given[rows], matching[rows] = first_row[run[other]], clash[np.arange(len(rows)), other] > 0
@@ -118,7 +121,7 @@ def _event_costs(words: sparse.csr_array, video: np.ndarray) -> np.ndarray:
 
 def on_videos(test: Annotations, rows: np.ndarray) -> Annotations:
     """The same queries and labels, each on the video of another row."""
-    return replace(test, video=test.video[rows], duration_s=test.duration_s[rows])
+    return replace(test, video=test.video[rows], duration_s=test.duration_s[rows], source=test.source[rows])
 
 
 def write_wrong_video(
@@ -132,6 +135,8 @@ def write_wrong_video(
     out = Path(out)
     if out.exists() and (not out.is_dir() or any(not file.name.startswith(".") for file in out.iterdir())):
         raise VmrlibError(f"{out} is already in use. Give a new or empty folder to write to.")
+    if seed < 0:
+        raise VmrlibError(f"--seed must be 0 or more, not {seed}.")
     test = annotations if isinstance(annotations, Annotations) else read_annotations(annotations, durations)
     rows, matching = wrong_videos(test, seed)
     wrong, copy, files = on_videos(test, rows), None, {}

@@ -12,6 +12,7 @@ from vmrlib.cli import audit, evaluate, generate, reproduce, train
 
 COMMANDS = (
     audit.audit,
+    audit.compare,
     evaluate.evaluate,
     generate.generate,
     train.train,

@@ -5,14 +5,16 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from vmrlib.data import parsing
+from vmrlib.data.fields import role_of, roles
 from vmrlib.data.spreadsheet import _find_header
 
-_NAMES_VIDEO = re.compile(r"vid(_name)?|video(_?(id|name|path|url))?|movie|image_id|path|clip_uid")
-_DESCRIBES_VIDEO = re.compile(r"(\w+_)?(duration|fps)|num_(frames|segments)|video_(start|end)")
+_ABOUT_VIDEO = ("video", "duration", "crop_start", "crop_end")  # roles, in `fields`
+_ALSO_ABOUT_VIDEO = re.compile(r"(\w+_)?fps|num_(frames|segments)|dl_link")
 
 
 def with_videos_swapped(path: Path, swap: Mapping[str, str]) -> str:
@@ -36,12 +38,10 @@ def _json(text: str, path: Path, swap: Mapping[str, str]) -> str:
             if isinstance(value, dict) and (video := _video(key, swap)):
                 keys[video] = key
                 entries.append((video, value))
-        if video := next(
-            filter(None, (_video(v, swap) for k, v in entry.items() if _NAMES_VIDEO.fullmatch(k))), None
-        ):
+        if video := _video(entry.get(_video_field(entry)), swap):
             entries.append((video, entry))
     facts = {
-        video: {k: v for k, v in entry.items() if _NAMES_VIDEO.fullmatch(k) or _DESCRIBES_VIDEO.fullmatch(k)}
+        video: {key: value for key, value in entry.items() if _about_video(key, entry)}
         for video, entry in entries
     }
     for video, entry in entries:
@@ -50,9 +50,34 @@ def _json(text: str, path: Path, swap: Mapping[str, str]) -> str:
         items = list(entry.items())
         entry.clear()
         for key, value in items:
-            video = isinstance(value, dict) and _video(key, swap)
+            video = _video(key, swap) if isinstance(value, dict) else None
             entry[keys.get(swap[video], key) if video else key] = value
     return "".join(json.dumps(value) + "\n" for value in ([values] if text.lstrip()[0] == "[" else values))
+
+
+def _video_field(entry: dict[str, Any]) -> str:
+    """The field that names a record's video. `id` does only where another field names the query."""
+    found = roles(tuple(entry))
+    return found["id"] if {"id", "qid"} <= found.keys() and "vid" not in entry else found.get("video", "")
+
+
+def _about_video(key: str, entry: dict[str, Any]) -> bool:
+    role, _ = role_of(key) or ("", 0)
+    return role in _ABOUT_VIDEO or key == _video_field(entry) or bool(_ALSO_ABOUT_VIDEO.fullmatch(key))
+
+
+def videos_by_id(path: Path) -> dict[str, str]:
+    """The video that a JSON file names for each query id, whether as a field or as a record's key."""
+    text, named = parsing.read_text(path), {}
+    for entry in _objects(
+        [value for _, value in parsing.json_records(text, path)] if parsing.is_json(text) else []
+    ):
+        for key, record in (("", entry), *entry.items()):
+            if isinstance(record, dict) and "video" in (found := roles(tuple(record))):
+                qid = record.get(found.get("qid", found.get("id", "")), key)
+                with suppress(ValueError):
+                    named[parsing.identifier(qid, "qid")] = parsing.video_id(record[found["video"]])
+    return named
 
 
 def _objects(value: Any) -> Iterator[dict[str, Any]]:

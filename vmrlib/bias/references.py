@@ -1,0 +1,123 @@
+"""What a model is set against: a test split, the guesses that see no video, and other people's answers."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from vmrlib.bias.blind import ORACLE, blind_predictions
+from vmrlib.bias.learned import learned_guesses
+from vmrlib.data.annotations import Annotations, Dataset
+from vmrlib.data.catalog import DATASETS, load_dataset, reannotations
+from vmrlib.data.predictions import Predictions
+from vmrlib.data.readers import PathLike, read_annotations
+from vmrlib.data.sources import CATALOG, fetch
+from vmrlib.errors import VmrlibError
+from vmrlib.evaluation import Evaluation, evaluate
+from vmrlib.metrics import HEADLINE_METRICS, interval, per_query
+
+MAIN_METRIC = "R1@0.5"
+LEAK = "ordered"  # knows more than a model that is asked one query at a time, so is no fair rival
+
+
+@dataclass(frozen=True, eq=False)
+class References:
+    """A training and a test split, and what can be scored on the second without a model."""
+
+    title: str
+    train: Annotations
+    test: Annotations
+    rests_on: str
+    val: Annotations | None = None
+    benchmark: str | None = None  # its name in the catalogue
+    files: dict[str, list[Path]] = field(default_factory=dict)  # by the option that names them
+
+    @cached_property
+    def guesses(self) -> dict[str, dict[str, np.ndarray]]:
+        """Each blind guess's spans (n, 2) in seconds, by the metric that they are chosen for."""
+        simple = {name: {MAIN_METRIC: s} for name, s in blind_predictions(self.train, self.test).items()}
+        oracle = {ORACLE: simple.pop(ORACLE)}
+        return simple | learned_guesses(self.train, self.test, self.val) | oracle
+
+    def blind(self, rows: np.ndarray) -> dict[str, Evaluation]:
+        """Each guess's scores on the test queries in the mask `rows`."""
+        test = self.test[rows]
+        return {
+            name: _evaluated(test, {metric: spans_s[rows] for metric, spans_s in guess.items()})
+            for name, guess in self.guesses.items()
+        }
+
+    @cached_property
+    def people_s(self) -> np.ndarray | None:
+        """Other annotators' spans (n, people, 2), NaN for the queries that they did not label."""
+        if not any(entry["dataset"] == self.benchmark for entry in CATALOG["reannotations"].values()):
+            return None
+        try:
+            return reannotations(str(self.benchmark))
+        except VmrlibError as error:  # the rest of an audit needs no network
+            logging.getLogger(__name__).warning("People's agreement is left out: %s", error)
+            return None
+
+
+def _evaluated(test: Annotations, spans_s: dict[str, np.ndarray]) -> Evaluation:
+    """Scores of the spans chosen for R1@0.5, but for the metrics that have spans of their own."""
+    found = evaluate(test, Predictions(spans_s[MAIN_METRIC][:, None]))
+    own = {metric: headline(s, test)[metric] for metric, s in spans_s.items() if metric != MAIN_METRIC}
+    if not own:
+        return found
+    bounds = np.transpose(interval(np.column_stack(list(own.values())), test.video)).tolist()
+    return replace(
+        found,
+        per_query=found.per_query | own,
+        scores=found.scores | {metric: float(values.mean()) for metric, values in own.items()},
+        intervals=found.intervals and found.intervals | dict(zip(own, map(tuple, bounds), strict=True)),
+    )
+
+
+def headline(spans_s: np.ndarray, test: Annotations) -> dict[str, np.ndarray]:
+    """Each headline metric for each query, given one span a query (n, 2)."""
+    values = per_query(spans_s, test.windows_s, test.duration_s, rule=test.rule)
+    return {metric: values[metric] for metric in HEADLINE_METRICS}
+
+
+def references(
+    dataset: str | Dataset | None,
+    train: PathLike | Annotations | None,
+    test: PathLike | Annotations | None,
+    durations: Sequence[PathLike] | PathLike = (),
+) -> References:
+    """Read a data set with its main test split, or `train` and `test` of the user's own."""
+    lengths = [Path(file) for file in ([durations] if isinstance(durations, PathLike) else durations)]
+    if dataset is not None and train is None and test is None and not lengths:
+        found = _named(dataset)
+    elif dataset is None and train is not None and test is not None:
+        given = {"train": train, "test": test}
+        train, test = (
+            s if isinstance(s, Annotations) else read_annotations(s, lengths) for s in given.values()
+        )
+        files = {option: [Path(file)] for option, file in given.items() if isinstance(file, PathLike)}
+        found = References(
+            "Your annotations", train, test, "your annotations", files=files | {"durations": lengths}
+        )
+    else:
+        raise VmrlibError("give either --dataset alone, or both --train and --test with any --durations")
+    for name, split in (("training", found.train), ("test", found.test)):
+        if not len(split.moments):
+            raise VmrlibError(f"no {name} moment lies inside its video; check the times and the durations")
+    return found
+
+
+def _named(dataset: str | Dataset) -> References:
+    data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    split = data.test_splits[0]
+    val = None if "val" in data.test_splits else data.splits.get("val")
+    rests_on = "generated annotations" if data.generated else "real annotations"
+    found = References(f"{data.title}, {split}", data.train, data.test, rests_on, val)
+    if isinstance(dataset, Dataset):  # which may have been resplit, so that the catalogue no longer applies
+        return found
+    names = {"test": [DATASETS[dataset].files[split]], "durations": DATASETS[dataset].durations}
+    files = {option: [fetch(dataset, name) for name in listed] for option, listed in names.items()}
+    return replace(found, benchmark=dataset, files=files)

@@ -1,0 +1,262 @@
+"""Several models in one table, beside blind guesses and people: `vmrlib compare`."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from vmrlib.bias.audit import check_output, with_control, write_output
+from vmrlib.bias.blind import ORACLE
+from vmrlib.bias.findings import Audit, trusted_interval
+from vmrlib.bias.references import MAIN_METRIC, references
+from vmrlib.bias.wording import GUESSES, warnings
+from vmrlib.commands import compare_table
+from vmrlib.data.annotations import Annotations, Dataset
+from vmrlib.data.catalog import RELEASES, Release
+from vmrlib.data.predictions import Predictions
+from vmrlib.data.readers import PathLike
+from vmrlib.errors import VmrlibError
+from vmrlib.evaluation import evaluate
+from vmrlib.metrics import HEADLINE_METRICS
+
+type Answers = PathLike | Predictions | Release
+
+
+@dataclass(frozen=True, eq=False)
+class Comparison:
+    """Each model's `Audit` by name, all on the same queries. Figures are in per cent."""
+
+    audits: dict[str, Audit]
+
+    @property
+    def _first(self) -> Audit:
+        return next(iter(self.audits.values()))
+
+    @cached_property
+    def best(self) -> str:
+        """The model with the highest R1@0.5."""
+        return max(self.audits, key=lambda name: self._values(name, MAIN_METRIC).mean())
+
+    def _values(self, name: str, metric: str) -> np.ndarray:
+        model = self.audits[name].model
+        assert model
+        return model.per_query[metric]
+
+    def difference(
+        self, first: str, second: str, metric: str = MAIN_METRIC, rows: np.ndarray | None = None
+    ) -> dict[str, Any]:
+        """One model's paired lead over another, on all queries or on those in the mask `rows`."""
+        picked = slice(None) if rows is None else rows
+        lead = (self._values(first, metric) - self._values(second, metric))[picked]
+        bounds = trusted_interval(lead, self._first.test.video[picked])
+        return {"first": first, "second": second, "difference": float(lead.mean()), "interval": bounds}
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each blind guess, people and each model; docs/bias.md explains the columns."""
+        return pd.DataFrame(self._rows(), columns=compare_table.COLUMNS).set_index("name")
+
+    def _rows(self) -> Iterator[dict[str, Any]]:
+        def row(name: str, kind: str, scores: Any) -> dict[str, Any]:
+            bounds = _bounds(MAIN_METRIC, scores["intervals"].get(MAIN_METRIC))
+            return {
+                "name": name,
+                "kind": kind,
+                **{m: scores[m] for m in ("queries", *HEADLINE_METRICS)},
+                **bounds,
+            }
+
+        first = self._first
+        for name, guess in first.blind.items():
+            fixed = {"missed": first.blind_missed[ORACLE]} if name == ORACLE and first.blind_missed else {}
+            yield row(GUESSES[name][0], "blind", guess) | fixed
+        if first.people:
+            yield row("Another person", "people", first.people)
+        for name, audit in self.audits.items():
+            lead, found = audit.margins[MAIN_METRIC], row(name, "model", audit.model)
+            found |= {"margin": lead["margin"], **_bounds("margin", lead["interval"])}
+            if name != self.best:
+                gap = self.difference(name, self.best)
+                found |= {"to_best": gap["difference"], **_bounds("to_best", gap["interval"])}
+            if share := audit.video_share:
+                found |= {"lost": share.lost, **_bounds("lost", share.interval), "lost_of": share.own}
+                found |= {"lost_from": share.source, "lost_queries": share.queries}
+            if missed := audit.blind_missed:
+                found |= {"missed": missed["model"], **_bounds("missed", missed["interval"])}
+            yield found
+
+    @property
+    def caption(self) -> str:
+        first, source = self._first, self.table["lost_from"]
+        fair = f"the first {len(first.rivals)} guesses"
+        parts = [
+            f"Scores in per cent on {len(first.test):,} test queries ({first.title}).",
+            f"The first {len(first.blind)} rows never see the video; Ordered knows each query's place among "
+            "its video's queries, and the oracle is chosen on the test split.",
+        ]
+        if people := first.people:
+            parts.append(f"Another person is from Otani et al. (2020), on {people['queries']:,} queries.")
+        parts += [
+            f"The columns after mIoU are of {MAIN_METRIC}; brackets hold paired 95% intervals over videos.",
+            f"Over guessing: the lead over {GUESSES[first.best_rival()][0]}, the best of {fair}.",
+        ]
+        if len(self.audits) > 1:
+            parts.append(f"To best: the gap to {self.best}, with no allowance for the number of models.")
+        if source.notna().any():
+            parts.append("From video: the points lost with answers made on another video of like length.")
+        if len(twins := self.table["lost_queries"][source == "twins"]):
+            parts.append(f"†Only on the {twins.iloc[0]:,.0f} queries whose sentence recurs on such a video.")
+        if missed := first.blind_missed:
+            parts.append(
+                f"Missed: the score on the {missed['queries']:,} queries that {fair} all miss, for which "
+                "the oracle is chosen anew."
+            )
+        return " ".join(parts)
+
+    @property
+    def notes(self) -> list[str]:
+        """What the table does not show: broken answers, and shares that cannot be told or need a check."""
+        notes = [f"{name}: {note}" for name, audit in self.audits.items() for note in warnings(audit.main)]
+        for name, audit in self.audits.items():
+            if audit.control and not audit.control.confirmed and not audit.control.share.shown:
+                notes.append(f"{name}: {audit.answers['video']}")
+        if untold := [name for name, audit in self.audits.items() if not audit.video_share]:
+            notes.append(
+                f"The video's share cannot be told for {', '.join(untold)}. Run each on the test that "
+                "`vmrlib generate --protocol wrong-video` writes, and add --control NAME=FILE."
+            )
+        if shared := self._first.shared:
+            notes.append(f"Videos in both splits: {len(shared):,}.")
+        return notes
+
+    def as_dict(self) -> dict[str, Any]:
+        own = ("model", "margin", "video_share")
+        return {
+            "queries": len(self._first.test),
+            **{key: self._first.main[key] for key in ("blind", "best_blind", "leak")},
+            "people": self._first.people and {k: v for k, v in self._first.people.items() if k != "model"},
+            "models": {
+                name: {"answers": audit.answers, "blind_missed": audit.blind_missed}
+                | {key: audit.main[key] for key in own}
+                for name, audit in self.audits.items()
+            },
+            "differences": [self.difference(*pair) for pair in combinations(self.audits, 2)],
+            "notes": self.notes,
+        }
+
+    def __getitem__(self, key: str) -> Any:
+        return self.as_dict()[key]
+
+    def __repr__(self) -> str:
+        return compare_table.terminal(self.table, self.caption, self.notes)
+
+    def _repr_html_(self) -> str:
+        return compare_table.html_table(self.table, self.caption)
+
+
+def _bounds(column: str, interval: Sequence[float] | None) -> dict[str, float]:
+    return {f"{column}_low": interval[0], f"{column}_high": interval[1]} if interval else {}
+
+
+def compare(
+    predictions: Mapping[str, Answers] | Sequence[PathLike | Release] | None = None,
+    dataset: str | Dataset | None = None,
+    train: PathLike | Annotations | None = None,
+    test: PathLike | Annotations | None = None,
+    durations: Sequence[PathLike] | PathLike = (),
+    *,
+    controls: Mapping[str, PathLike | Predictions] | None = None,
+    unit: str | Sequence[str] | None = None,
+    fps: float | Sequence[float] | None = None,
+    subset: bool = False,
+    out: PathLike | None = None,
+) -> Comparison:
+    """Audit several models on one test split; with no `predictions`, those released for `dataset`.
+
+    `controls` holds answers on the wrong-video test, by model. `unit` is one for all files or one for each,
+    and `fps` likewise for the files in frames. `subset` keeps the queries that every model answers. `out` is
+    a .tex, .csv or .html file to write the table to.
+    """
+    if predictions is None:
+        predictions = [release for release in RELEASES if release.dataset == dataset]
+    models = dict(predictions) if isinstance(predictions, Mapping) else named(predictions)
+    controls = controls or {}
+    if not models:
+        raise VmrlibError("give at least one file of predictions to compare")
+    if unknown := [name for name in controls if name not in models]:
+        raise VmrlibError(
+            f"no model is named {unknown[0]!r}; give --control NAME=FILE for {', '.join(models)}"
+        )
+    if out is not None:
+        lengths = [durations] if isinstance(durations, PathLike) else durations
+        inputs = [
+            f
+            for f in (train, test, *lengths, *models.values(), *controls.values())
+            if isinstance(f, PathLike)
+        ]
+        check_output(Path(out), inputs, list(compare_table.WRITERS), compare_table.is_ours, "table")
+
+    readings, data = _readings(models, unit, fps), references(dataset, train, test, durations)
+    files = {name: given.path if isinstance(given, Release) else given for name, given in models.items()}
+    scored = {name: evaluate(data.test, files[name], subset=subset, **readings[name]) for name in models}
+    rows = np.all([found.rows for found in scored.values()], axis=0)
+    if not rows.any():
+        raise VmrlibError("no query is answered by every file; are they all for this split?")
+    blind, audits = data.blind(rows), {}
+    for name, model in scored.items():
+        if (model.rows != rows).any():
+            model = replace(evaluate(data.test[rows], model.predictions[rows[model.rows]]), rows=rows)
+        audits[name] = Audit(data, rows, blind, model)
+        if name in controls:
+            audits[name] = with_control(audits[name], files[name], controls[name], **readings[name])
+    result = Comparison(audits)
+    if out is not None:
+        write_output(Path(out), compare_table.WRITERS[Path(out).suffix.lower()](result.table, result.caption))
+    return result
+
+
+def named(files: Sequence[PathLike | Release]) -> dict[str, Any]:
+    """Each file under its name: NAME of NAME=FILE, or its stem, or its whole path if stems are shared."""
+    pairs: list[tuple[str, Any]] = []
+    stems = [Path(file).stem for file in files if not isinstance(file, Release)]
+    for file in files:
+        if isinstance(file, Release):
+            pairs.append((file.model, file))
+        elif isinstance(file, str) and "=" in file and not Path(file).exists():
+            name, path = file.split("=", 1)
+            pairs.append((name, path))
+        else:
+            stem = Path(file).stem
+            pairs.append((stem if stems.count(stem) == 1 else str(Path(file).with_suffix("")), file))
+    names = [name for name, _ in pairs]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise VmrlibError(f"two files are named {twice[0]!r}; tell them apart as NAME=FILE")
+    return dict(pairs)
+
+
+def _readings(
+    models: dict[str, Answers], unit: str | Sequence[str] | None, fps: float | Sequence[float] | None
+) -> dict[str, dict[str, Any]]:
+    """Each model's `unit` and `fps`. A release knows its own."""
+
+    def spread(given: Any, names: list[str], option: str, what: str) -> dict[str, Any]:
+        values = np.atleast_1d(given).tolist()
+        if len(values) not in (1, len(names)) or (given is not None and not names):
+            raise VmrlibError(f"{option} takes one value, or one for each {what}; there are {len(names)}")
+        return dict(zip(names, values * len(names), strict=False))
+
+    units = spread(
+        unit, [name for name, given in models.items() if isinstance(given, PathLike)], "--unit", "file"
+    )
+    rates = spread(fps, [name for name in units if units[name] == "frames"], "--fps", "file in frames")
+    return {
+        name: {"unit": given.unit, "fps": given.fps}
+        if isinstance(given, Release)
+        else {"unit": units.get(name), "fps": rates.get(name)}
+        for name, given in models.items()
+    }
