@@ -11,7 +11,7 @@ from toys import CPU, DEVICES, UNIFORM, batch_of, needs_cuda, run_of, step_on, t
 
 from vmrlib.methods import METHODS
 from vmrlib.methods.shuffle import _stacked
-from vmrlib.models import MODELS
+from vmrlib.models import MODELS, quick
 from vmrlib.models.attention import Attention
 from vmrlib.models.batch import gather_clips
 from vmrlib.models.layers import softmax_over
@@ -47,6 +47,24 @@ def test_attention_equals_torchs_own(heads, queries, keys, device):
     for found in ours(*inputs, mask), ours.out(ours._in_one_kernel(*inputs, mask).transpose(1, 2).flatten(2)):
         torch.testing.assert_close(found, expected)
         torch.testing.assert_close(torch.autograd.grad(found.square().sum(), inputs), gradients)
+
+
+def test_quick_forms_equal_the_plain_ones():
+    a, b, weight = (torch.randn(shape, requires_grad=True) for shape in ((2, 5, 8), (2, 5, 8), (1, 8)))
+    plain_scores = (a[:, :, None] + b[:, None]).tanh() @ weight[0]
+    pairs = [
+        (quick.maximum(a, b), torch.maximum(a, b)),
+        (quick.additive_scores(a, b, weight).softmax(dim=2), plain_scores.softmax(dim=2)),
+    ]
+    for pair in pairs:
+        torch.testing.assert_close(*pair)
+        torch.testing.assert_close(*(torch.autograd.grad(x.square().sum(), (a, b)) for x in pair))
+
+    x, kernel, bias = torch.randn(2, 3, 12, 12), torch.randn(4, 3, 3, 3), torch.randn(4)
+    bands = quick.bands_over(np.triu(np.ones((12, 12), bool)), 5, 12)
+    assert bands == [(0, 5, 0), (5, 10, 5), (10, 12, 10)]
+    whole = torch.nn.functional.conv2d(x, kernel, bias, padding=1)
+    torch.testing.assert_close(quick.convolution(x, kernel, bias, 1, bands).triu(), whole.triu())
 
 
 @given(st.integers(1, 20), st.sampled_from([torch.float32, torch.bfloat16]))

@@ -185,7 +185,9 @@ def test_2d_tan_cells_are_maxima_over_their_clips(feeder):
     encoder.of_cell.register_forward_hook(lambda _, args, out: pooled.append(args[0][0]))
     encoder(batch)
     clips = encoder.video(F.normalize(batch.clips[0], dim=-1)).relu()
-    torch.testing.assert_close(pooled[0], torch.stack([clips[i:j].amax(0) for i, j in settings.candidate_cells()]))
+    torch.testing.assert_close(
+        pooled[0], torch.stack([clips[i:j].amax(0) for i, j in settings.candidate_cells()])
+    )
 
 
 def test_candidate_sets():

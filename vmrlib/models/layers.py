@@ -4,11 +4,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vmrlib.models import quick
 from vmrlib.models.base import IMPOSSIBLE
 from vmrlib.models.batch import UNKNOWN_WORD, Batch, Inputs
 from vmrlib.models.precision import has_native_bf16, in_fp32
-
-VECTOR_LANES = 16
 
 
 def masked(logits: Tensor, mask: Tensor) -> Tensor:
@@ -19,9 +18,6 @@ def softmax_over(logits: Tensor, mask: Tensor | None) -> Tensor:
     """The softmax over the true entries of the last axis, for a mask that is smaller than the logits."""
     if mask is not None:
         logits = logits + (~mask * IMPOSSIBLE).to(logits.dtype)  # far quicker than `masked`
-    if logits.is_cpu and (logits.shape[-1] < VECTOR_LANES or logits.dtype == torch.bfloat16):
-        # A CPU vectorises poorly along such an axis, and well across it.
-        return logits.movedim(-1, 0).flatten(1).softmax(dim=0).T.reshape(logits.shape)
     return logits.softmax(dim=-1)
 
 
@@ -62,16 +58,8 @@ def mlp(*widths: int) -> nn.Sequential:
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, random numbers are most of dropout's cost, so each one here decides four entries."""
-
     def forward(self, input: Tensor) -> Tensor:
-        if not self.training or self.p == 0:
-            return input
-        if not input.is_cpu:
-            return super().forward(input)
-        bits = torch.empty(-(-input.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        kept = bits.view(torch.int16)[: input.numel()].view(input.shape).ge_(round((self.p - 0.5) * 2**16))
-        return input * kept.to(input.dtype).mul_(1 / (1 - self.p))
+        return quick.dropout(input, self.p) if self.training and self.p else input
 
 
 class Words(nn.Module):

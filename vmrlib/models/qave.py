@@ -6,6 +6,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from vmrlib.models import quick
 from vmrlib.models.base import Architecture, Encoding, Head, Output, best_spans, every_span
 from vmrlib.models.batch import Batch, Inputs
 from vmrlib.models.layers import BiRecurrent, Words, masked, masked_mean, mlp, pick, softmax_over
@@ -39,9 +40,8 @@ class GatedBlock(nn.Module):
 
     def forward(self, clips: Tensor, words: Tensor, batch: Batch) -> Tensor:
         """`clips` have been through `recurrent`. The caller applies it, since the first sees no query."""
-        # tanh(x) = 2 sigmoid(2x) - 1, which is several times quicker on a CPU; softmax ignores the -1.
-        pairs = ((2 * self.of_word(words))[:, None] + (2 * self.of_clip(clips))[:, :, None]).sigmoid_()
-        attention = softmax_over(2 * self.score(pairs)[..., 0], batch.word_mask[:, None])
+        scores = quick.additive_scores(self.of_clip(clips), self.of_word(words), self.score.weight)
+        attention = softmax_over(scores, batch.word_mask[:, None])
         return clips * self.gate(attention @ words).sigmoid()
 
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.errors import VmrlibError
+from vmrlib.models import quick
 from vmrlib.models.base import Architecture, Encoding, Head, Output, SpanDistribution, best_spans
 from vmrlib.models.batch import Batch, Inputs, Resampling
 from vmrlib.models.layers import Readout, Words, pick, recur
@@ -58,11 +59,6 @@ class TAN2D(Architecture):
         return sparse_map_cells(self.map_side, self.dense_lengths)
 
 
-def _maximum(a: Tensor, b: Tensor) -> Tensor:
-    """`torch.maximum`, with a gradient that is several times cheaper."""
-    return a + (b - a).relu()
-
-
 class TAN2DEncoder(nn.Module):
     halves: Tensor
     single_clips: Tensor
@@ -86,9 +82,9 @@ class TAN2DEncoder(nn.Module):
         clips = self.video(F.normalize(clips, dim=-1)).relu()
         runs = [clips.unflatten(1, (self.side, -1)).mean(dim=2)]
         for level in range(self.side.bit_length() - 1):
-            runs.append(_maximum(runs[-1], runs[-1].roll(-(2**level), dims=1)))
+            runs.append(quick.maximum(runs[-1], runs[-1].roll(-(2**level), dims=1)))
         table = torch.cat(runs, dim=1)
-        return self.of_cell(_maximum(*(table.index_select(1, half) for half in self.halves)))
+        return self.of_cell(quick.maximum(*(table.index_select(1, half) for half in self.halves)))
 
     def forward(self, batch: Batch) -> Encoding:
         last_word = batch.word_mask.sum(dim=1, keepdim=True) - 1
@@ -111,31 +107,16 @@ class MapConvolution(nn.Module):
         self.convolution = nn.Conv2d(settings.width, settings.width, settings.kernel)
         # Each output is divided by up to kernel^2 cells, which would otherwise fade a deep stack to nothing.
         nn.init.normal_(self.convolution.weight, std=settings.kernel / settings.width**0.5)
-        self.reach = settings.kernel - 1
-        self.padding = (len(needed) + self.reach - len(live)) // 2
+        self.padding = (len(needed) + settings.kernel - 1 - len(live)) // 2
         ones = torch.ones(1, 1, settings.kernel, settings.kernel)
         counts = F.conv2d(torch.tensor(live)[None, None].float(), ones, padding=self.padding)
         self.register_buffer(
             "scale", torch.tensor(needed) * (counts > 0) / counts.clamp(min=1), persistent=False
         )
-        side, rows = len(needed), settings.band_rows
-        bands = [(top, min(top + rows, side), int(needed[top].argmax())) for top in range(0, side, rows)]
-        # One whole convolution skips its padding, which can save more than the bands do.
-        banded_cells = sum((bottom - top) * (side - left) for top, bottom, left in bands)
-        self.bands = bands if banded_cells < min(side, len(live)) ** 2 else []
+        self.bands = quick.bands_over(needed, settings.band_rows, len(live))
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.convolution.weight, self.convolution.bias
-        weight = weight.to(x.dtype, memory_format=torch.channels_last)  # once, and not for each band
-        if not self.bands:
-            x = F.conv2d(x, weight, bias, padding=self.padding)
-        else:
-            x = F.pad(x, [self.padding] * 4)
-            bands = [
-                F.pad(F.conv2d(x[:, :, top : bottom + self.reach, left:], weight, bias), (left, 0))
-                for top, bottom, left in self.bands
-            ]
-            x = torch.cat(bands, dim=2)
+        x = quick.convolution(x, self.convolution.weight, self.convolution.bias, self.padding, self.bands)
         return x.relu() * self.scale.to(x.dtype)
 
 

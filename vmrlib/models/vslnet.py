@@ -1,7 +1,7 @@
 """VSLNet (Zhang et al., ACL 2020): highlight the clips that match the query, then point at both ends."""
 
 from dataclasses import dataclass
-from typing import Literal, cast
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -58,12 +58,10 @@ class Characters(nn.Module):
     def forward(self, batch: Batch) -> Tensor:
         count = batch.spellings.shape[1]
         letters = self.dropout(self.table(F.pad(batch.spellings, (0, 3))))
-        windows = torch.cat([letters[:, shift : shift + count] for shift in range(4)], dim=-1)
-        # One product serves all four kernels: the narrower ones get zeros for the letters they do not see.
-        kernels = cast(list[nn.Linear], self.kernels)
-        weight = torch.cat([F.pad(k.weight, (0, windows.shape[-1] - k.in_features)) for k in kernels])
-        found = F.linear(windows, weight, torch.cat([k.bias for k in kernels])).relu()
-        return F.embedding(batch.spelling_of_word, (found * (batch.spellings > 0)[..., None]).amax(dim=1))
+        shifted = [letters[:, shift : shift + count] for shift in range(4)]
+        found = [kernel(torch.cat(shifted[:size], dim=-1)) for size, kernel in enumerate(self.kernels, 1)]
+        strongest = (torch.cat(found, dim=-1).relu() * (batch.spellings > 0)[..., None]).amax(dim=1)
+        return F.embedding(batch.spelling_of_word, strongest)
 
 
 class ConvBlock(nn.Module):
