@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from itertools import count, pairwise
 
 import numpy as np
@@ -19,6 +20,8 @@ VOCABULARY_SIZE = 3000
 RIDGE_PENALTY = 100.0
 # Chosen on the test split, so it is a ceiling for `prior` and no fair rival to a model.
 ORACLE = "best_fixed_span"
+
+type Terms = Callable[[str], Iterable[str]]
 
 
 def hits(annotations: Annotations, spans: np.ndarray = ANSWERS) -> np.ndarray:
@@ -47,12 +50,18 @@ def best_fixed_span(test: Annotations) -> np.ndarray:
     return prior(test, test)
 
 
+def teachable(train: Annotations) -> np.ndarray:
+    """A mask of the training queries that have a moment inside their video."""
+    rows = (np.diff(train.fractions) > 0).any(axis=(1, 2))
+    if not rows.any():
+        raise VmrlibError("No training query has a moment inside its video: check the times and durations.")
+    return rows
+
+
 def text(train: Annotations, test: Annotations) -> np.ndarray:
     """From the query alone: ridge regression from its terms to which spans are hits, then the best span."""
-    train = train.clean()
-    if not len(train):
-        raise VmrlibError("No training query has a moment inside its video: check the times and durations.")
-    x, x_test, _ = term_matrices(train, test, _terms)
+    train = train[teachable(train)]
+    x, x_test, _ = term_matrices(train, test, terms_of)
     y = hits(train)
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
     # Centring the products, and not x itself, fits an intercept while x stays sparse.
@@ -67,26 +76,43 @@ def text(train: Annotations, test: Annotations) -> np.ndarray:
     return ANSWERS[best] * test.duration_s[:, None]
 
 
-def _terms(query: str) -> list[str]:
+def terms_of(query: str) -> list[str]:
     """Words and word pairs. Pairing the first word with "^" marks how the sentence opens."""
     words = tokenize(query)
     return [*words, *map(" ".join, pairwise(["^", *words]))]
 
 
 def term_matrices(
-    train: Annotations, test: Annotations, terms: Callable[[str], Iterable[str]]
+    train: Annotations, test: Annotations, terms: Terms
 ) -> tuple[sparse.csr_array, sparse.csr_array, list[str]]:
     """Which of the commonest training terms each query holds, for each split (n, terms), and those terms."""
+    names = commonest_terms(train, terms, VOCABULARY_SIZE)
+    return term_matrix(train, terms, names), term_matrix(test, terms, names), names
+
+
+def commonest_terms(split: Annotations, terms: Terms, limit: int) -> list[str]:
+    """The terms that most queries hold, commonest first."""
+    x, numbers = _every_term(tuple(split.query), terms)
+    names = list(numbers)
+    return [names[number] for number in np.argsort(-x.sum(axis=0)[:-1], kind="stable")[:limit]]
+
+
+def term_matrix(split: Annotations, terms: Terms, names: list[str]) -> sparse.csr_array:
+    """Whether each query holds each of the named terms: (n, names)."""
+    x, numbers = _every_term(tuple(split.query), terms)
+    return x[:, [numbers.get(name, -1) for name in names]]
+
+
+@lru_cache(maxsize=4)
+def _every_term(queries: tuple[str, ...], terms: Terms) -> tuple[sparse.csr_array, dict[str, int]]:
+    """A column for each term, then an empty one. Cached, since several guesses read the same queries."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     columns, row_starts = [], [0]
-    for query in (*train.query, *test.query):
+    for query in queries:
         columns += [numbers[term] for term in dict.fromkeys(terms(query))]
         row_starts.append(len(columns))
-    x = sparse.csr_array((np.ones(len(columns)), columns, row_starts), (len(row_starts) - 1, len(numbers)))
-    queries = x[: len(train)].sum(axis=0)
-    commonest = np.argsort(-queries, kind="stable")[: min(VOCABULARY_SIZE, np.count_nonzero(queries))]
-    x, names = x[:, commonest], list(numbers)
-    return x[: len(train)], x[len(train) :], [names[number] for number in commonest]
+    x = sparse.csr_array((np.ones(len(columns)), columns, row_starts), (len(queries), len(numbers) + 1))
+    return x, dict(numbers)
 
 
 def blind_predictions(train: Annotations, test: Annotations) -> dict[str, np.ndarray]:
