@@ -103,6 +103,7 @@ def test_rates_allow_for_rounding_windows_and_fixed_counts():
     assert not any(windowed.admits(Rate.of([s * rate], [s])) for s in (30, 3600) for rate in (1, 4))
     counted = Rate.of([64] * 50, seconds)
     assert counted.admits(Rate.of([64], [3600])) and not counted.admits(Rate.of([60], [30]))
+    assert (str(counted), str(Rate.of([8] * 9, [32] * 9))) == ("64 rows a video", "0.25 rows a second")
     # Where every training video lasts as long, either rule may be the extractor's.
     either = Rate.of([75] * 9, [150] * 9)
     assert [either.admits(Rate.of([rows], [30])) for rows in (75, 15, 40)] == [True, True, False]

@@ -136,7 +136,7 @@ def mismatch(known: Sequence[Kind], given: Sequence[Kind], *, lengths: bool, val
         if not any(kind.width != other.width or kind.differences(other, lengths) for kind, other in pairs):
             return order
     faults = [
-        f"{other.name} is unlike {kind.name}: {' and '.join(found)}"
+        f"{other.name} is unlike {kind.name}: {', and '.join(found)}"
         for kind, other in zip(known, given, strict=True)
         if values and (found := kind.differences(other, lengths))
     ]

@@ -33,8 +33,9 @@ class Rate:
         rows, seconds = np.array(counts), np.array(duration_s, float)
         at = np.argsort(rows / seconds)[len(rows) // 2]
         # A row more or less is rounding, which would make much of a short video's rate.
-        rates_hz = rows[at] / seconds[at], ((rows + 1) / seconds).min(), ((rows - 1) / seconds).max()
-        return cls(counts[at], float(seconds[at]), len(set(counts)) == 1, min(rates_hz), max(rates_hz))
+        least_hz = float(min(rows[at] / seconds[at], *(rows + 1) / seconds))
+        most_hz = float(max(rows[at] / seconds[at], *(rows - 1) / seconds))
+        return cls(counts[at], float(seconds[at]), len(set(counts)) == 1, least_hz, most_hz)
 
     @property
     def _ignores_time(self) -> bool:
