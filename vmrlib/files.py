@@ -16,17 +16,35 @@ SETTLED_S = 2.0
 NOTED_BYTES = 100 * 2**20
 
 
+class WriteError(VmrlibError, OSError):
+    """A file could not be written."""
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Turn a failure to write, such as a full disk, into one line that names `path` and the cause."""
+    try:
+        yield
+    except WriteError:
+        raise
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno else " ".join(str(error).split())
+        raise WriteError(f"Cannot write {path}: {cause}.") from None
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path beside `path`, and move it into place once the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     # The suffix is kept because NumPy and Matplotlib choose the format from it.
     scratch = path.with_name(f".{path.stem}.{uuid.uuid4().hex[:8]}{path.suffix}")
     try:
-        yield scratch
-        os.replace(scratch, path)
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            os.replace(scratch, path)
     finally:
-        scratch.unlink(missing_ok=True)
+        with suppress(OSError):  # it is gone already, or could not be made
+            scratch.unlink()
 
 
 def working_folder() -> Path:

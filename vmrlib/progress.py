@@ -3,7 +3,10 @@
 import os
 import shutil
 import sys
+import threading
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 from tqdm import tqdm
@@ -40,6 +43,25 @@ class Progress:
 
     def __exit__(self, *exception: object) -> None:
         self._draw("")
+
+    @contextmanager
+    def following(self, count: Callable[[], int]) -> Iterator[None]:
+        """Report `count()` once a second while the block runs, for work that cannot report itself."""
+        stop = threading.Event()
+
+        def follow() -> None:
+            while not stop.wait(1):
+                self.update_to(count())
+
+        with self:
+            self.update_to(count())
+            thread = threading.Thread(target=follow, daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join()
 
     def update_to(self, done: int) -> None:
         """Report `done` units in all. The first report may include resumed work, so it sets no pace."""

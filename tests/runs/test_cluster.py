@@ -23,7 +23,7 @@ from toys import toy_corpus, toy_run
 from vmrlib.data.features import open_features
 from vmrlib.errors import VmrlibError
 from vmrlib.models import vslnet
-from vmrlib.runs import jobs
+from vmrlib.runs import parallel
 from vmrlib.runs.run import View
 from vmrlib.runs.store import Store
 
@@ -37,7 +37,6 @@ LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-d
 def cluster(tmp_path_factory):
     home = tmp_path_factory.mktemp("cluster")
     (home / "gated.py").write_text(GATED)
-    os.utime(home / "gated.py", (0, 0))  # or it would count as edited under this process
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(str, [TESTS.parent, TESTS, home])),
         "DASK_TEMPORARY_DIRECTORY": str(home),
@@ -131,9 +130,9 @@ def test_a_worker_with_other_code_or_files_is_an_error_and_nothing_trains_here(
                 found.rename(tmp_path / f"moved-{found.name}")
             return real_dumps(job)
 
-        real_dumps = jobs.cloudpickle.dumps
+        real_dumps = parallel.cloudpickle.dumps
         with monkeypatch.context() as patch:
-            patch.setattr(jobs, "cloudpickle", SimpleNamespace(dumps=dumps))
+            patch.setattr(parallel, "cloudpickle", SimpleNamespace(dumps=dumps))
             store.complete([(run, TEST)])
 
     toy_corpus().features.load().save(tmp_path / "features.h5")
@@ -160,8 +159,8 @@ def test_ctrl_c_stops_the_clusters_work(cluster, tmp_path, monkeypatch):
         return wait(*args, **kwargs)
 
     cluster.add_workers()
-    wait = jobs.wait
-    monkeypatch.setattr(jobs, "wait", interrupting)
+    wait = parallel.wait
+    monkeypatch.setattr(parallel, "wait", interrupting)
     (tmp_path / "gate").touch()
     with pytest.raises(KeyboardInterrupt):
         Store(tmp_path / "store", scheduler=cluster.address).complete([(gated_run(cluster, tmp_path), TEST)])

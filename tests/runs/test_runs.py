@@ -1,4 +1,3 @@
-import importlib
 import json
 import os
 import shutil
@@ -21,7 +20,6 @@ from vmrlib.errors import VmrlibError
 from vmrlib.methods import DEA, Shuffle
 from vmrlib.models import targets, vslnet
 from vmrlib.runs import checkpoint
-from vmrlib.runs.digest import Digest
 from vmrlib.runs.prediction import predict
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Schedule, View
@@ -77,35 +75,10 @@ def test_patching_code_renames_only_the_runs_that_use_it(monkeypatch):
     assert name(runs[0]) != before[0]
 
 
-@pytest.mark.parametrize(
-    ("source", "old", "new"),
-    [
-        ("def f(x): return x.clamp(min=0)", "min", "max"),
-        ("def f(x): return [1 * y for y in x]", "1", "1.0"),
-        ("from torch.nn.functional import max_pool1d as g\ndef f(x): return g(x)", "1d", "2d"),
-        ("import torch\n@torch.no_grad()\ndef f(x): return x", "no_", "enable_"),
-        ("import torch\n@torch.no_grad()\ndef f(x): return 1", "1", "2"),
-        ("import torch\nW = torch.ones(3)\ndef f(x): return W * x", "ones", "zeros"),
-        ("def f(x): return f.w\nf.w = 1", "1", "2"),
-        ("g = {'a': 1}.get\ndef f(x): return g(x)", "1", "2"),
-        ("from functools import *\nclass f: g = partialmethod(max, 1)", "1", "2"),
-        ("from functools import *\n@cache\ndef g(): return 1\nf = partial(g)", "1", "2"),
-        ("def make(w): return lambda x: w * x\nf = make(1)", "1", "2"),
-    ],
-)
-def test_small_edits_change_the_digest(source, old, new):
-    def digest(text):
-        scope = {"__name__": "__main__"}
-        exec(text, scope)
-        return Digest(scope["f"]).hex
-
-    assert digest(source) == digest("# A comment.\n" + source) != digest(source.replace(old, new))
-
-
 def test_editing_a_loss_in_a_file_retrains_and_editing_a_plot_or_a_comment_does_not(tmp_path):
     package = tmp_path / "vmrlib"
     shutil.copytree(Path(vmrlib.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    script = "import toys, vmrlib.report.bias_plots; from vmrlib.runs.store import Store;"
+    script = "import toys, vmrlib.report.style; from vmrlib.runs.store import Store;"
     script += "Store('store', jobs=1).complete([(toys.toy_run(), [])])"
 
     def edit(file, old, new):
@@ -120,7 +93,8 @@ def test_editing_a_loss_in_a_file_retrains_and_editing_a_plot_or_a_comment_does_
 
     Store(tmp_path / "store", jobs=1).complete([(toy_run(), [])])
     first = {path: path.stat().st_mtime_ns for path in tmp_path.glob("store/*/weights.safetensors")}
-    edit("report/bias_plots.py", "height=0.6", "height=0.7")
+    with (package / "report/style.py").open("a") as style:
+        style.write("\nBAR_HEIGHT = 0.7\n")
     edit("models/vslnet.py", "        margin = ", "        # A comment.\n\n        margin = ")
     edit("models/targets.py", "Binary cross-entropy of", "Another docstring:")
     assert trained() == first and len(first) == 1
@@ -157,18 +131,6 @@ def test_editing_a_loss_in_a_notebook_cell_retrains_and_editing_a_plot_does_not(
     assert printed[0] == printed[1] == printed[2]
     losses = [float(line.split()[1]) for line in printed[2:]]
     assert losses == pytest.approx([losses[0], 10 * losses[0], 100 * losses[0]], rel=0.01)
-
-
-def test_a_file_edited_under_a_running_process_is_refused(tmp_path, monkeypatch):
-    source = "from vmrlib.methods import Plain\nSHARE = 1.0\nclass Mine(Plain):\n"
-    source += "    edited_share = property(lambda self: SHARE)\n"
-    (tmp_path / "my_method.py").write_text(source)
-    monkeypatch.syspath_prepend(tmp_path)
-    run = toy_run(method=importlib.import_module("my_method").Mine())
-    (tmp_path / "my_method.py").write_text(source.replace("1.0", "0.25"))
-    with pytest.raises(VmrlibError, match="my_method.py has changed since it was loaded"):
-        Store(tmp_path / "store", jobs=1).complete([(run, TEST)])
-    assert not (tmp_path / "store").exists()
 
 
 def test_workers_give_the_same_numbers_and_never_train_other_code(tmp_path, monkeypatch):

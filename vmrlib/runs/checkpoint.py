@@ -2,18 +2,33 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from zipfile import BadZipFile
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
+from vmrlib.errors import VmrlibError
 from vmrlib.files import replacing
 
 WEIGHTS, CURVE, CHECKPOINT = "weights.safetensors", "curve.json", "checkpoint.safetensors"
 
 Curve = list[dict[str, float]]  # one row an epoch
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """A stored file can be cut short by a power cut or a broken copy. It is named, and left as it is."""
+    try:
+        yield
+    except OSError as error:
+        raise VmrlibError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except ValueError, EOFError, BadZipFile, SafetensorError:
+        raise VmrlibError(f"{path} is damaged. Restore it, or delete its folder to train it again.") from None
 
 
 class Checkpoint:
@@ -27,7 +42,9 @@ class Checkpoint:
         if not path.exists():
             return []
         parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
-        for name, tensor in load_file(path).items():
+        with reading(path):
+            tensors = load_file(path)
+        for name, tensor in tensors.items():
             part, _, name = name.partition("/")
             parts[part][name] = tensor.clone()
         self.model.load_state_dict(parts.pop("model"))
@@ -46,17 +63,23 @@ class Checkpoint:
             f"{part}/{name}": tensor for part, named in parts.items() for name, tensor in named.items()
         }
         self._write(CHECKPOINT, tensors, curve)
+        self._write_curve(curve)  # second, so that it counts no epoch that a failed write lost
 
     def finish(self, curve: Curve) -> None:
         """Write the chosen weights, which mark the run as finished."""
+        self._write_curve(curve)
         self._write(WEIGHTS, self.best, curve)
         (self.folder / CHECKPOINT).unlink()
 
-    def _write(self, name: str, tensors: dict[str, Tensor], curve: Curve) -> None:
-        text = json.dumps(curve)
+    def _write_curve(self, curve: Curve) -> None:
         with replacing(self.folder / CURVE) as scratch:
-            scratch.write_text(text)
+            scratch.write_text(json.dumps(curve))
+
+    def _write(self, name: str, tensors: dict[str, Tensor], curve: Curve) -> None:
         # Copies, because safetensors refuses the shared buffers that cuDNN gives recurrent layers.
         tensors = {name: tensor.cpu().clone().contiguous() for name, tensor in tensors.items()}
         with replacing(self.folder / name) as scratch:
-            save_file(tensors, scratch, {"curve": text})
+            try:
+                save_file(tensors, scratch, {"curve": json.dumps(curve)})
+            except SafetensorError as error:
+                raise OSError(str(error).rpartition("I/O error: ")[2]) from None

@@ -1,27 +1,30 @@
-"""Processes that each do one job at a time, since torch's random state belongs to a whole process.
+"""Handing jobs to an executor. Each is done in a process of its own, which has its own random state.
 
-Dask's scheduler and workers import this file, so it leaves torch to the processes that it starts.
+A Dask scheduler imports this file, and has no use for torch.
 """
 
-import itertools
 import os
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
 from multiprocessing.util import Finalize
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 import loky
 
+from vmrlib.errors import VmrlibError
+
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-# `reproduce` sets this to a lock file, so that notebooks running side by side take turns to train.
+# `reproduce` sets this to a lock file, so that two notebooks running side by side take turns to train.
 TURN = "VMRLIB_TURN"
+RUNS_PER_GPU = "VMRLIB_RUNS_PER_GPU"  # tells a worker how many share its GPU's memory
 IDLE_S = 60  # a process waits this long for more work, and then gives its memory back
+MAX_DEATHS = 3  # of one job's workers, within one epoch
 _ENVIRONMENT = dict.fromkeys(THREAD_VARIABLES, "1") | {
     # Otherwise glibc hands each step's tensors back to the system, and faults them in again.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
@@ -29,28 +32,63 @@ _ENVIRONMENT = dict.fromkeys(THREAD_VARIABLES, "1") | {
     "LOKY_MAX_MEMORY_LEAK_SIZE": str(2**60),  # a loaded feature table is not a leak
 }
 
-Refusal = str | None  # why a process would not do a job
+
+class Refused(Exception):
+    """A process would not do a job, because it holds other code or data than the caller."""
 
 
-class WorkerDied(Exception):
-    """The process ended in the middle of a job."""
+class Workers(NamedTuple):
+    """An executor that takes pickled jobs."""
+
+    submit: Callable[[bytes], Future[None]]
+    capacity: Callable[[], int]  # how many jobs can be under way just now
+    deaths: tuple[type[Exception], ...] = (BrokenExecutor,)
 
 
-@dataclass(frozen=True)
-class Workers:
-    """Somewhere to send pickled jobs."""
+def hand_out[Job](jobs: list[Job], workers: Workers, epochs_done: Callable[[Job], int]) -> list[Job]:
+    """Do the jobs in order, and again if a worker dies. Gives back those that were refused."""
+    waiting, refused = list(jobs), []
+    running: dict[Future[None], Job] = {}
+    deaths: Counter[tuple[Job, int]] = Counter()
+    while waiting or running:
+        for job in waiting[: max(0, workers.capacity() - len(running))]:
+            waiting.remove(job)
+            # cloudpickle sends classes defined in a notebook, which the standard executors cannot.
+            running[workers.submit(cloudpickle.dumps(job))] = job
+        if not running:
+            time.sleep(1)
+        for future in wait(running, timeout=1, return_when=FIRST_COMPLETED).done:
+            job = running.pop(future)
+            try:
+                future.result()
+            except Refused:
+                refused.append(job)
+            except VmrlibError as error:
+                raise error from None  # without the worker's traceback
+            except workers.deaths:
+                deaths[job, epochs_done(job)] += 1
+                if MAX_DEATHS in deaths.values():
+                    advice = "Run again, with fewer --jobs, to resume."
+                    raise VmrlibError(
+                        f"A run's workers keep dying, perhaps for lack of memory. {advice}"
+                    ) from None
+                waiting.insert(0, job)
+    return refused
 
-    submit: Callable[[bytes], Future[Refusal]]
-    count: Callable[[], int]  # how many jobs can be under way just now
-    deaths: tuple[type[Exception], ...] = (WorkerDied,)
 
-
-def call(pickled_job: bytes, slot: int = 0) -> Refusal:
+def call(pickled_job: bytes, *args: object) -> Any:
     try:
         job = cloudpickle.loads(pickled_job)
-    except (ImportError, AttributeError) as error:
-        return f"holds other code than the caller ({error})"
-    return job(slot)
+    except (ImportError, AttributeError, SyntaxError) as error:
+        raise Refused(f"holds other code than the caller ({error})") from None
+    return job(*args)
+
+
+def new_process(**environment: str) -> loky.ProcessPoolExecutor:
+    """One process, which loads its code from the files as they are now."""
+    return loky.ProcessPoolExecutor(
+        1, timeout=IDLE_S, env=_ENVIRONMENT | environment, initializer=_serve, initargs=(os.getpid(),)
+    )
 
 
 def _serve(parent: int) -> None:
@@ -65,72 +103,81 @@ def _serve(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def new_process() -> loky.ProcessPoolExecutor:
-    """One process, which loads its code from the files as they are now."""
-    return loky.ProcessPoolExecutor(
-        1, timeout=IDLE_S, env=_ENVIRONMENT, initializer=_serve, initargs=(os.getpid(),)
-    )
+def gpus_for(device: str | None) -> list[int]:
+    """The GPUs that a device's name allows. Counting them opens no CUDA context."""
+    import torch
 
-
-def _end(processes: dict[int, Any]) -> None:
-    for process in list(processes.values()):
-        process.shutdown(wait=False, kill_workers=True)
+    present = range(torch.cuda.device_count() if torch.cuda.is_available() else 0)
+    return [gpu for gpu in present if str(device or "cuda") in ("cuda", f"cuda:{gpu}")]
 
 
 class Pool:
-    """Numbered processes, kept between jobs with their imports and features. Slot n uses GPU n % `gpus`."""
+    """`size` numbered processes, kept between jobs with their imports, their features and their GPU.
 
-    def __init__(self, gpus: int = 0) -> None:
-        self._gpus = max(gpus, 1)
-        self._processes: dict[int, Any] = {}
+    Each is a loky executor of its own, because in a shared one a death would end every run under way.
+    """
+
+    def __init__(self, size: int, device: str | None) -> None:
+        self.size, self.gpus = size, gpus_for(device)
+        self._device = "cuda" if self.gpus else device  # a process sees only its own GPU
+        self._idle: dict[int, loky.ProcessPoolExecutor] = {}
         self._busy: set[int] = set()
         self._lock = threading.Lock()
         # A process started by multiprocessing, as Dask's workers are, joins its children before any atexit.
-        Finalize(self, _end, (self._processes,), exitpriority=100)
+        Finalize(self, _end, (self._idle,), exitpriority=100)
 
     @contextmanager
-    def slot(self) -> Iterator[int]:
-        """The lowest free slot on the least busy GPU."""
+    def workers(self) -> Iterator[Workers]:
+        """Leaving the block ends any job that is still under way."""
+        wanted = True
+        with ThreadPoolExecutor(self.size) as threads:
+            try:
+                yield Workers(lambda job: threads.submit(self.do, job, lambda: wanted), lambda: self.size)
+            finally:
+                wanted = False
+
+    def do(self, pickled_job: bytes, wanted: Callable[[], bool]) -> None:
+        """Do a job in the first free process of the least busy GPU. It is killed once it is not `wanted`."""
         with self._lock:
-            gpu = min(range(self._gpus), key=[slot % self._gpus for slot in self._busy].count)
-            slot = next(slot for slot in itertools.count(gpu, self._gpus) if slot not in self._busy)
-            self._busy.add(slot)
+            loads = Counter(map(self._gpu, self._busy))
+            free = set(range(max(self.size, len(self._busy) + 1))) - self._busy
+            self._busy.add(slot := min(free, key=lambda slot: (loads[self._gpu(slot)], slot)))
         try:
-            yield slot
+            if slot in self._idle:
+                with suppress(Refused):  # it may refuse only because it dates from before an edit
+                    return self._attempt(slot, self._idle.pop(slot), pickled_job, wanted)
+            self._attempt(slot, new_process(**self._environment(slot)), pickled_job, wanted)
         finally:
             with self._lock:
                 self._busy.remove(slot)
 
-    def do(self, pickled_job: bytes, wanted: Callable[[], bool]) -> Refusal:
-        """Do a job in a free process, which is killed if the job stops being `wanted`."""
-        with self.slot() as slot:
-            # A kept process may refuse only because it dates from before an edit.
-            if slot in self._processes and not self._attempt(slot, pickled_job, wanted):
-                return None
-            return self._attempt(slot, pickled_job, wanted)
-
-    def _attempt(self, slot: int, pickled_job: bytes, wanted: Callable[[], bool]) -> Refusal:
-        process = self._processes.pop(slot, None) or new_process()
+    def _attempt(self, slot: int, process: Any, pickled_job: bytes, wanted: Callable[[], bool]) -> None:
         try:
-            future = process.submit(call, pickled_job, slot)
+            future = process.submit(call, pickled_job, self._device)
             while not wait([future], timeout=0.2).done:
                 if not wanted():
-                    raise CancelledError
-            if not (refusal := future.result()):
-                self._processes[slot] = process
-            return refusal
-        except loky.BrokenProcessPool:
-            raise WorkerDied from None
+                    raise BrokenExecutor
+            future.result()
+            self._idle[slot] = process
         finally:
-            if slot not in self._processes:
+            if slot not in self._idle:
                 process.shutdown(kill_workers=True)
 
-    @contextmanager
-    def workers(self, count: int) -> Iterator[Workers]:
-        """`count` processes. Leaving the block ends any job that is still under way."""
-        wanted = True
-        with ThreadPoolExecutor(count) as threads:
-            try:
-                yield Workers(lambda job: threads.submit(self.do, job, lambda: wanted), lambda: count)
-            finally:
-                wanted = False
+    def _gpu(self, slot: int) -> int | None:
+        return self.gpus[slot % len(self.gpus)] if self.gpus else None
+
+    def _environment(self, slot: int) -> dict[str, str]:
+        if (gpu := self._gpu(slot)) is None:
+            return {}
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        # The other notebook's workers keep their features loaded while they wait for their turn.
+        sharing = list(map(self._gpu, range(self.size))).count(gpu) * (2 if TURN in os.environ else 1)
+        return {
+            "CUDA_VISIBLE_DEVICES": visible.split(",")[gpu].strip() if visible else str(gpu),
+            RUNS_PER_GPU: os.environ.get(RUNS_PER_GPU, str(max(sharing, 1))),
+        }
+
+
+def _end(processes: dict[int, loky.ProcessPoolExecutor]) -> None:
+    for process in list(processes.values()):
+        process.shutdown(wait=False, kill_workers=True)

@@ -14,6 +14,7 @@ from vmrlib.metrics import per_query
 from vmrlib.models.base import Model
 from vmrlib.runs.corpus import Feeder
 from vmrlib.runs.devices import choose_device, feeder_for, reproducibly
+from vmrlib.runs.memory import explaining_memory
 from vmrlib.runs.prediction import Answers
 from vmrlib.runs.protocols import Reversed
 from vmrlib.runs.run import Run, View
@@ -56,10 +57,12 @@ class Result:
         """Each loss term and the validation scores, one row an epoch."""
         return pd.DataFrame(self.folder.curve()).set_index("epoch")
 
+    @explaining_memory("Free some, and try again.")
     def feeder(self) -> Feeder:
         """The run's corpus, loaded on the store's device."""
         return feeder_for(self.run.corpus, choose_device(self.store.device))
 
+    @explaining_memory("Free some, and try again.")
     def model(self) -> Model:
         """The model with the weights chosen on validation data."""
         self._check_current()

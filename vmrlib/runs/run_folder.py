@@ -1,10 +1,13 @@
 """A run's folder, named by a digest of its settings, its data and its code."""
 
 import json
+import os
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +15,10 @@ from filelock import FileLock
 from safetensors.torch import load_file
 
 from vmrlib.errors import VmrlibError
-from vmrlib.files import replacing
+from vmrlib.files import replacing, writing
 from vmrlib.models.base import Model
 from vmrlib.models.precision import Precision, choose_precision
-from vmrlib.runs.checkpoint import CURVE, WEIGHTS, Curve
+from vmrlib.runs.checkpoint import CURVE, WEIGHTS, Curve, reading
 from vmrlib.runs.corpus import Feeder
 from vmrlib.runs.devices import feeder_for, reproducibly
 from vmrlib.runs.digest import Digest
@@ -42,7 +45,7 @@ class RunFolder:
         return self.path / WEIGHTS
 
     def settings(self) -> dict:
-        settings = json.loads((self.path / "run.json").read_bytes())
+        settings = _read_json(self.path / "run.json")
         if settings["format"] > STORE_FORMAT:
             raise VmrlibError(f"{self.path} was written by a later vmrlib. Upgrade to read it.")
         return settings
@@ -53,7 +56,13 @@ class RunFolder:
 
     def curve(self) -> Curve:
         """The epochs finished so far."""
-        return json.loads((self.path / CURVE).read_bytes()) if (self.path / CURVE).exists() else []
+        return _read_json(self.path / CURVE) if (self.path / CURVE).exists() else []
+
+    def refresh(self) -> None:
+        """NFS remembers a missing file for up to a minute, unless its folder is opened."""
+        for folder in self.path.parent, self.path:
+            with suppress(OSError):
+                os.listdir(folder)
 
     def answers_path(self, view: View) -> Path:
         return self.path / f"{view.split}-{type(view.protocol).__name__.lower()}-{Digest(view).hex}.npz"
@@ -62,25 +71,39 @@ class RunFolder:
         return not all(path.exists() for path in [self.weights, *map(self.answers_path, views)])
 
     def answers(self, run: Run, view: View) -> Answers:
-        with np.load(self.answers_path(view), allow_pickle=False) as file:
-            truth = replace(run.corpus.splits[view.split], **{name: file[name] for name in _EDITED_COLUMNS})
-            return Answers(truth, file["spans_s"], file["confidence"])
+        path = self.answers_path(view)
+        with reading(path), path.open("rb") as stream, np.load(stream, allow_pickle=False) as file:
+            edited = {name: file[name] for name in _EDITED_COLUMNS}
+            spans_s, confidence = file["spans_s"], file["confidence"]
+        return Answers(replace(run.corpus.splits[view.split], **edited), spans_s, confidence)
 
     def model(self, run: Run, feeder: Feeder) -> Model:
         model = run.build(feeder.inputs)
-        model.load_state_dict(load_file(self.weights))
+        model.load_state_dict(self._tensors())
         return model.to(feeder.device).eval()
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        with reading(self.weights):
+            return load_file(self.weights)
 
     def complete(self, run: Run, views: Sequence[View], device: torch.device) -> None:
         """Train the run and answer the views, skipping whatever is stored. Its base must be finished."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        with FileLock(self.path / "lock"), reproducibly():
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.path / "lock").acquire()
+        with lock, reproducibly():
+            self.refresh()
+            for half_written in self.path.glob(".*.safetensors"):  # left by a kill, and they can be large
+                half_written.unlink()
             feeder = feeder_for(run.corpus, device)
             # A run keeps the precision that it began in, on whichever machine it goes on.
             precision = self.precision() or choose_precision(run.schedule.precision, run.model, device)
             run = replace(run, schedule=replace(run.schedule, precision=precision))
             if not self.weights.exists():
                 base = RunFolder(self.path.with_name(run_digest(run.base).hex)) if run.base else None
+                if base:
+                    base.refresh()
+                    base._tensors()  # names the file if it is damaged
                 self._describe(run, feeder, base)
                 fit(run, feeder, self.path, base.weights if base else None)
             model = self.model(run, feeder)
@@ -118,6 +141,11 @@ def warn_of_mixed_precision(runs: Sequence[Run], folders: Sequence[RunFolder]) -
                     stacklevel=3,
                 )
                 return
+
+
+def _read_json(path: Path) -> Any:
+    with reading(path):
+        return json.loads(path.read_bytes())
 
 
 def _save(path: Path, answers: Answers) -> None:
