@@ -178,10 +178,9 @@ class Join:
                 )
             if whole or checked:
                 yield f"row from {first}", [n - first for n in numbers]
-        if checked or any(stems):
+        if checked:
             grouped = [row for rows in self.rows_of_video.values() for row in rows]
-            if whole or checked:
-                yield "row, with rows grouped by video", [_item(grouped, n) for n in numbers]
+            yield "row, with rows grouped by video", [_item(grouped, n) for n in numbers]
         if whole and checked:
             yield "row, in the order of the ids", np.argsort(np.argsort(numbers)).tolist()
 

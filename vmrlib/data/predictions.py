@@ -10,7 +10,7 @@ import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.free_text import find_span
+from vmrlib.data.free_text import find_span, lone_seconds
 from vmrlib.data.join import Claim, Join, named
 from vmrlib.data.parsing import Malformed, at, listed
 from vmrlib.data.records import Record, read_records
@@ -86,7 +86,13 @@ def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]
         answers = [_answer(record, roles) for record in read_records(text, name)]
         if not answers:
             raise VmrlibError(f"{name}: no predictions in it")
-        rows, first = join.rows([answer.claim for answer in answers]), answers[0]
+        first = answers[0]
+        if all(lone_seconds(answer.found.text or "") is not None for answer in answers):
+            raise VmrlibError(
+                f"{first.claim.place}: {first.field} holds one time and not a span, as on every other line; "
+                "wanted pred_start with pred_end"
+            )
+        rows = join.rows([answer.claim for answer in answers])
         if first.role in (*_PARSED, "response") or first.claim.truth:
             return answers, rows
         spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
