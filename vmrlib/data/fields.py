@@ -41,8 +41,8 @@ FIELDS: dict[str, tuple[str, ...]] = {
         "prediction",
         "predictions",
     ),
-    "predicted_start": (*_joined(_PREDICTED, "start"), "start_pred"),
-    "predicted_end": (*_joined(_PREDICTED, "end"), "end_pred"),
+    "predicted_start": (*_joined(_PREDICTED, "start"), "start_pred", "output_start"),
+    "predicted_end": (*_joined(_PREDICTED, "end"), "end_pred", "output_end"),
     "response": (
         *("response", "filtered_resps", "output_text", "generated_cap", "generated_text", "pred_raw"),
         *_joined(_PREDICTED, "answer", "output", "response", "text"),
@@ -90,8 +90,15 @@ def role_of(name: str) -> tuple[str, int] | None:
     return _KNOWN.get(_letters(name))
 
 
+def meanings(names: tuple[str, ...]) -> list[tuple[str, int] | None]:
+    """`role_of` each of a record's names. Beside `gt_e`, the s of `gt_s` is for start, and not seconds."""
+    stems = [name[:-1] for name in names if name.endswith("_e") and name[:-1] + "s" in names]
+    full = {stem + word[0]: stem + word for stem in stems for word in ("start", "end")}
+    return [role_of(full.get(name, name)) for name in names]
+
+
 @lru_cache(maxsize=256)
 def roles(names: tuple[str, ...]) -> dict[str, str]:
     """For a record with these field names, the name that holds each role: {"video": "Video ID", ...}."""
-    known = sorted((found, name) for name in names if (found := role_of(name)))
+    known = sorted((found, name) for found, name in zip(meanings(names), names, strict=True) if found)
     return {role: name for (role, _), name in reversed(known)}

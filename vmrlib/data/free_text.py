@@ -10,7 +10,7 @@ from typing import NamedTuple
 _CLOCK = r"\d{1,3}:\d\d?(?::\d\d?(?:[.,]\d{1,9})?|\.\d{1,20})?"
 _NUMBER = r"\d{1,9}(?:\.\d{1,20})?"
 _LENGTHS_S = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_UNIT = r"milliseconds?|ms|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s|秒|frames?|%|per ?cent"
+_UNIT = r"milliseconds?|ms|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s|秒|frames?|%|per\s?cent"
 _TIME = re.compile(
     rf"""(?<![a-z\d_])(?<!\d[.,:])
     (?: (?P<clock>{_CLOCK})
@@ -23,9 +23,13 @@ _TIME = re.compile(
     (?:st|nd|rd|th)? (?:\ ?(?P<unit>{_UNIT})(?![a-z]))? (?![a-z\d]|[.:]\d|,\d{{3}})""",
     re.VERBOSE,
 )
-_ITEM = rf"""\s{{0,40}}["']?(-?(?:{_CLOCK}|{_NUMBER})(?: ?(?:{_UNIT}))?)["']?\s{{0,40}}"""
-_BRACKETS = re.compile(rf"[\[(<{{]{_ITEM}[,;]{_ITEM}(?:,{_ITEM})?[\])>}}]")
-_BARE_PAIR = re.compile(rf"{_ITEM}[,;\s]{_ITEM}\.?")
+_ITEM = rf"""\s{{0,40}}+["']?(-?(?:{_CLOCK}|{_NUMBER})(?: ?(?:{_UNIT}))?)\.?["']?"""
+_NEXT = r"(?:\s{0,40}+[,;]|\s(?!-))"
+_BRACKETS = re.compile(rf"[\[(<{{]{_ITEM}{_NEXT}{_ITEM}(?:{_NEXT}{_ITEM})?\s{{0,40}}[\])>}}]")
+_BARE_PAIR = re.compile(rf"{_ITEM}(?: and|{_NEXT}){_ITEM}\s*")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_LENGTH = re.compile(r"(?:last(?:s|ing)?(?: for)?|continues for|duration(?: of| is|\W{0,3})) (?:about )?$")
+_THOUGHT = "(?:think|thinking|reasoning)>"
 _FILL = r"""(?:[\s*"'`<>()\[\]$]|the|about|around|approximately|frame|second|time|mark)*+"""
 _RANGE = re.compile(rf"{_FILL}(?:(and)|[-–—−~→到至]++>?|to|until|till|through){_FILL}")
 _LABEL = re.compile(r"(?<![a-z])(?:(start|begin|from)|end|finish|stop|until)")
@@ -48,7 +52,7 @@ class _Time(NamedTuple):
 
 def find_span(text: str) -> Span | None:
     """The first span outside any reasoning; a pair of bare numbers counts only if nothing is clearer."""
-    text = _without_reasoning(text.lower())
+    text = _DATE.sub("", _without_reasoning(text.lower()))
     options = []
     for clear, at, first, second in _pairs(text):
         options.append((not clear, at, first, second))
@@ -65,7 +69,7 @@ def find_span(text: str) -> Span | None:
     written = f"{first.unit} {second.unit} {'' if first.unit or second.unit else first.before[-16:]}"
     if "%" in written or "cent" in first.unit + second.unit:
         return Span(start_s, end_s, "percent")
-    if re.search(r"frames?\W*(from|between)?\W*$|^frame", written):
+    if re.search(r"(?<!time )(?<!time)frames?\W*(from|between)?\W*$|^frame", written):
         return Span(start_s, end_s, "frames")
     return Span(start_s, end_s, "seconds" if ":" in first.unit + second.unit else None)
 
@@ -77,11 +81,10 @@ def lone_seconds(text: str) -> float | None:
 
 
 def _without_reasoning(text: str) -> str:
-    if "<answer>" in text:
-        after = text.rpartition("<answer>")[2]
-        return after.partition("</answer>")[0] if "</think>" not in after else after.rpartition("</think>")[2]
-    ends = [found.end() for found in re.finditer(r"</(?:think|thinking|reasoning)>", text)]
-    return re.split(r"<(?:think|thinking|reasoning)>", text[max(ends, default=0) :], maxsplit=1)[0]
+    text = re.split(f"</{_THOUGHT}", text)[-1]
+    if "<answer>" not in text or "</answer>" not in text:  # reasoning that was cut off has no answer
+        text = re.split(f"<{_THOUGHT}", text, maxsplit=1)[0]
+    return text.rpartition("<answer>")[2].partition("</answer>")[0]
 
 
 def _scaled(value: float, unit: str) -> float:
@@ -118,8 +121,12 @@ def _pairs(text: str) -> Iterator[tuple[bool, int, _Time, _Time]]:
         time = _Time(sign * value, unit, before[-_NEAR:], found.start())
         if last and joined:
             introduced = last.before.rstrip().endswith(("from", "between", "frame", "frames"))
-            yield introduced or bool(last.unit or unit) and not joined[1], last.at, last, time
-        if labels := _LABEL.findall(time.before):
+            if introduced or unit or not joined[1]:
+                yield introduced or bool(last.unit or unit) and not joined[1], last.at, last, time
+        if (start := labelled.get("start")) and _LENGTH.search(time.before):
+            end_s = _scaled(start.value, start.unit) + _scaled(value, unit)
+            yield True, time.at, start, time._replace(value=end_s, unit="")
+        elif labels := _LABEL.findall(time.before):
             labelled["start" if labels[-1] else "end"] = time
             if len(labelled) == 2:
                 yield True, time.at, labelled.pop("start"), labelled.pop("end")

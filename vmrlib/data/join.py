@@ -14,7 +14,6 @@ from vmrlib.data.parsing import bare_video, shown
 from vmrlib.errors import VmrlibError
 
 TRUTH_TOLERANCE_S = 1.0  # a file's copy of the truth may be rounded to whole seconds
-MIN_PROMPT_LETTERS = 15  # a text that adds this much around a query is a prompt, and not another query
 MIN_ORDER_EVIDENCE = 10  # queries in the annotations' order, before that order may tell repeats apart
 _NUMBERED = re.compile(r"(?:(.*)[\W_])?[a-zA-Z]*(\d{1,18})")
 
@@ -26,6 +25,7 @@ class Claim(NamedTuple):
     qid: str | None
     video: str | None
     query: str | None
+    is_prompt: bool  # whether `query` may have an instruction around it
     truth: tuple[float, float] | None  # in seconds, or in the predictions' unit
     duration_s: float | None
 
@@ -54,8 +54,11 @@ class Join:
         by_id = [row_of_id.get(c.qid, row_of_id.get(f"{c.qid}@{c.video}", -1)) for c in claims]
         if self._fit(claims, by_id):
             return by_id
+        # A key or an `id` may be the video, or the sentence.
         if all(not c.video and c.qid and self.bare(c.qid) in self.rows_of_video for c in claims):
             claims = [claim._replace(video=claim.qid, qid=None) for claim in claims]
+        elif not any(c.query for c in claims) and " " in "".join(c.qid or "" for c in claims):
+            claims = [claim._replace(query=claim.qid, qid=None) for claim in claims]
         problem = None
         if all(claim.video or claim.query for claim in claims):
             try:
@@ -97,7 +100,7 @@ class Join:
                 return f"its video is {shown(claim.video)}"
         if claim.query and query and claim.query != query:
             said, wanted = self.letters(claim.query), self.letters(query)
-            if said != wanted and not (wanted in said and len(said) >= len(wanted) + MIN_PROMPT_LETTERS):
+            if said != wanted and not (claim.is_prompt and wanted in said):
                 return f"its query is {shown(claim.query)}"
         if claim.truth and self._gap_s(claim.truth, row) > TRUTH_TOLERANCE_S:
             return "its own true span is {:g} to {:g}, not {:g} to {:g} s".format(
@@ -139,6 +142,7 @@ class Join:
                 rows = [row for row, gap_s in zip(rows, gaps_s, strict=True) if gap_s == min(gaps_s)]
             elif len(rows) > 1:
                 rows = [row for row in rows if truth.query[row] == claim.query] or rows
+                rows = [row for row in rows if f"/{truth.video[row]}." in f"/{claim.video}."] or rows
                 if len({(truth.video[row], truth.windows_s[row].tobytes()) for row in rows}) > 1:
                     raise VmrlibError(
                         f"{claim.place}: ambiguous, as {named(truth, rows[0])} is one of {len(rows)} queries "

@@ -167,6 +167,12 @@ def identifier(value: Any, what: str) -> str:
     return str(value).strip()
 
 
+def query_id(value: Any, what: str) -> str:
+    """An id, without the `.0` that pandas adds in a table."""
+    name = identifier(value, what)
+    return name[:-2] if name.endswith(".0") and name[:-2].isdigit() else name
+
+
 def video_id(value: Any) -> str:
     """A video's id without the suffix that HiREST and TACoS add, as their feature files often lack it."""
     return identifier(value, "the video").removesuffix(".mp4").removesuffix(".avi").removesuffix(".eaf")

@@ -48,6 +48,7 @@ class _Answer(NamedTuple):
     found: Found
     role: str
     field: str
+    has_others: bool  # whether another field could be the answer
     own_iou: float
 
 
@@ -80,26 +81,28 @@ def read_predictions(
 
 
 def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]:
-    """The answers and their rows, passing over any field that turns out to hold the truth."""
+    """The answers and their rows, passing over any field that holds the truth, or no span at all."""
     roles: Sequence[str] = _ANSWER_ROLES
     while True:
         answers = [_answer(record, roles) for record in read_records(text, name)]
         if not answers:
             raise VmrlibError(f"{name}: no predictions in it")
         first = answers[0]
-        if all(lone_seconds(answer.found.text or "") is not None for answer in answers):
+        if np.mean([lone_seconds(answer.found.text or "") is not None for answer in answers]) > COPY_SHARE:
             raise VmrlibError(
-                f"{first.claim.place}: {first.field} holds one time and not a span, as on every other line; "
+                f"{first.claim.place}: {first.field} holds one time and not a span, here and below; "
                 "wanted pred_start with pred_end"
             )
         rows = join.rows([answer.claim for answer in answers])
-        if first.role in (*_PARSED, "response") or first.claim.truth:
+        if not any(answer.found.windows for answer in answers):  # such as the letters of a quiz
+            if first.has_others and first.role not in _PARSED:
+                roles = [role for role in roles if role != first.role]
+                continue
+            if first.role in ("answer", "text"):
+                raise VmrlibError(f"{name}: no span in any {first.field}; call the answers response or pred")
+        if first.role in (*_PARSED, "response") or first.field == "value" or first.claim.truth:
             return answers, rows
         spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
-        if np.isnan(spans).all() and first.role not in _PLAIN:
-            raise VmrlibError(
-                f"{name}: no span in any {first.field}; call the answers' field response or pred"
-            )
         true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
         same = (abs(np.minimum(spans, limit_s) - np.minimum(true_s, limit_s)) < 0.051).all(axis=1)
         if same.mean() < COPY_SHARE:
@@ -109,11 +112,12 @@ def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]
 
 def _answer(record: Record, roles: Sequence[str]) -> _Answer:
     with at(record.place):
-        if not (role := next(filter(record.names.__contains__, roles), None)):
+        if not (options := [role for role in roles if role in record.names]):
             wanted = record.lacks(
                 "answer apart from the truth", "predicted_start", "predicted_windows", "response"
             )
             raise Malformed(f"{wanted}; is this an annotation file?")
+        role = options[0]
         found = spans_of(record, role)
         try:
             duration_s = seconds(record["duration"], "duration") if "duration" in record else nan
@@ -131,14 +135,20 @@ def _answer(record: Record, roles: Sequence[str]) -> _Answer:
         query = record["query"] or (record["prompt"] if qid is None else None)
         claim = Claim(
             record.place,
-            None if qid is None else parsing.identifier(qid, "the id"),
+            None if qid is None else parsing.query_id(qid, "the id"),
             None if record["video"] is None else parsing.video_id(record["video"]),
             None if query is None else parsing.sentence(query),
+            not record["query"] or record.names["query"] == "question",
             _own_truth(record, role, roles),
             None if isnan(duration_s) else duration_s,
         )
         return _Answer(
-            claim, found._replace(windows=found.windows[:MAX_RANK]), role, record.names[role], own_iou
+            claim,
+            found._replace(windows=found.windows[:MAX_RANK]),
+            role,
+            record.names[role],
+            len(options) > 1,
+            own_iou,
         )
 
 

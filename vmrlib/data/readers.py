@@ -130,8 +130,8 @@ def _qid(record: Record, video: str) -> str | None:
     if "question_number" in record.fields:
         return f"{video}_{record.fields['question_number']}"
     if "qid" in record:
-        return parsing.identifier(record["qid"], record.names["qid"])
-    return parsing.identifier(record["id"], "id") if "video" in record and record["id"] is not None else None
+        return parsing.query_id(record["qid"], record.names["qid"])
+    return parsing.query_id(record["id"], "id") if "video" in record and record["id"] is not None else None
 
 
 def _duration(record: Record) -> float:

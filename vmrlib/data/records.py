@@ -10,7 +10,6 @@ from vmrlib.data.parsing import Entries, at, listed, shown
 from vmrlib.data.spreadsheet import read_table
 from vmrlib.errors import VmrlibError
 
-_IDS = frozenset({"qid", "id"})
 _MAX_DEPTH = 6
 
 
@@ -83,7 +82,7 @@ def _walk(place: str, value: Any, may_map: bool, keys: tuple[str, ...] = (), dep
         with at(place):
             yield from ((inner, entry, keys) for inner, entry in own(place, value))
     elif nest := _nest(value):
-        about_one = keys or not roles(tuple(value)).keys().isdisjoint({"video", *_IDS})
+        about_one = keys or _says(value, "video", "query", "qid", "id")
         shared = {name: field for name, field in value.items() if name != nest and about_one}
         for inner, entry, path in _walk(place, value[nest], True, keys, depth + 1):
             yield inner, shared | entry, path
@@ -109,12 +108,19 @@ def _is_record(value: dict[str, Any]) -> bool:
 
 
 def _nest(value: dict[str, Any]) -> str | None:
-    for name in NESTS:
-        if isinstance(inner := value.get(name), dict | list):
-            names_query = not roles(tuple(value)).keys().isdisjoint({"query", *_IDS})
-            if not names_query or (_holds_records(inner) and not role_of(name)):
-                return name
+    for name in filter(value.__contains__, NESTS):
+        if _holds_records(value[name]) and not role_of(name):
+            return name
+        # Beside a query, `predictions` is its answer.
+        if isinstance(value[name], dict | list) and not _says(value, "query", "qid", "id"):
+            return name
     return None
+
+
+def _says(value: dict[str, Any], *wanted: str) -> bool:
+    """Whether an object has one of these roles. A `description` may well be that of the whole file."""
+    names = roles(tuple(value))
+    return any(names.get(role, "description") != "description" for role in wanted)
 
 
 def _flat(entry: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from vmrlib.data.fields import TIME_ROLES, role_of, roles
+from vmrlib.data.fields import TIME_ROLES, meanings, roles
 from vmrlib.data.parsing import Entries, lines_of, shown
 from vmrlib.errors import VmrlibError
 
@@ -72,9 +72,9 @@ def _find_header(text: str, name: str | Path, required: Sequence[str] = ()) -> t
             f"{name}: not a known layout; it begins {shown(text.lstrip()[:100].partition('\n')[0])}, and "
             "a table needs a header such as video,duration,start,end,query or qid,pred_start,pred_end"
         )
-    meanings = [role_of(heading) for heading in headings]
+    found = meanings(tuple(headings))
     for heading, role in role_by_heading.items():
-        if meanings.count(role_of(heading)) > 1:
+        if found.count(found[headings.index(heading)]) > 1:
             raise VmrlibError(
                 f"{name}, line {line}: two columns could be the {role.replace('_', ' ')}; rename one"
             )

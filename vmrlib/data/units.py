@@ -46,6 +46,11 @@ def check_unit(
 ) -> None:
     """Refuse first spans (n, 2) that are plainly not in the unit given. `own_iou` is the file's, or NaN."""
     given = spans[:, 1] > spans[:, 0]
+    if (lost := (own_iou[~given] > 0).sum()) > max(1, MISFIT_SHARE * len(spans)):
+        raise VmrlibError(
+            f"{name}: {lost} answers have an IoU above zero in the file, but no span that can be read; "
+            "give the spans as pred_start and pred_end"
+        )
     spans, truth, own_iou = spans[given], truth[given], own_iou[given]
     if not len(spans):
         return

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from typing import Any, NamedTuple
 
 from vmrlib.data.fields import roles
@@ -10,6 +11,8 @@ from vmrlib.data.parsing import Malformed, number, shown
 from vmrlib.data.records import Record
 
 _BLANKS = (None, "", "nan", "na", "n/a", "#n/a", "none", "null", "-")
+# How Python prints a list of tuples.
+_NUMPY_SCALAR, _AS_JSON = re.compile(r"np\.\w{1,9}\(([^()]*)\)"), str.maketrans("'()", '"[]')
 
 type Window = tuple[float, float, float]  # start, end, and the confidence; any may be NaN
 
@@ -71,9 +74,9 @@ def _is_prose(value: Any) -> bool:
 
 
 def _spans_in_text(text: str, name: str, depth: int) -> Found:
-    if text.lstrip().startswith("["):  # a list in a table's cell, or a ranking from a language model
+    if text.lstrip().startswith(("[", "(")):  # a list in a table's cell, or a ranking from a language model
         try:
-            found = _spans(json.loads(text.replace("'", '"').translate({40: "[", 41: "]"})), name, depth)
+            found = _spans(json.loads(_NUMPY_SCALAR.sub(r"\1", text).translate(_AS_JSON)), name, depth)
             return found._replace(text=text)
         except ValueError, RecursionError:
             pass
