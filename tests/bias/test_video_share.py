@@ -137,7 +137,7 @@ def test_a_control_is_read_whatever_its_seed(audited, tmp_path, seed):
 
 def test_answers_on_the_right_videos_are_no_control(audited, tmp_path):
     test = audited.test
-    with pytest.raises(VmrlibError, match="names each query's own video"):
+    with pytest.raises(VmrlibError, match="own video in 300 of its answers"):
         audited(lines(test, test.windows_s, True))
     with pytest.raises(VmrlibError, match="fits the right videos too well"):  # a rerun, known by its twins
         audited(lines(test, test.windows_s + 0.01))
@@ -212,4 +212,5 @@ def test_video_language_models_are_told_both_things(real_data, model, own):
     assert result.answers["video"].startswith("It uses the video.")
     assert result["video_share"]["own"] == pytest.approx(own, abs=0.1)
     assert ("loses to guessing" in result.answers["margin"]) == model.startswith("TimeChat")
-    assert (result["people"]["queries"], result["people"]["R1@0.5"]) == pytest.approx((1000, 42.7), rel=0.03)
+    # Against labels that are not clipped to their videos, the same people score 42.7.
+    assert (result["people"]["queries"], result["people"]["R1@0.5"]) == pytest.approx((1000, 44.02))

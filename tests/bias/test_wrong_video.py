@@ -109,6 +109,22 @@ def test_the_copy_differs_only_in_its_videos(write, tmp_path, layout):
     assert (list(copy.qid), list(copy.video)) == (list(plain.qid), list(plain.video))
 
 
+@pytest.mark.parametrize(
+    "case", ["didemo", "ego4d-nlq", "elan", "mad", "timeit", "tvgbench", "unitime", "via"]
+)
+def test_a_copy_is_right_or_is_not_made(tmp_path, case):
+    folder = Path(__file__).parents[1] / "data/cases" / case
+    (file,), durations = folder.glob("truth.*"), list(folder.glob("lengths.json"))
+    found = write_wrong_video(file, tmp_path / "new", durations=durations)
+    if case in ("ego4d-nlq", "via"):  # a clip is nested in its video, or named in JSON inside a cell
+        assert found.copy is None and "No copy could be made" in str(found)
+        return
+    files = file, found.copy, found.out / "annotations.jsonl"
+    test, copy, plain = (read_annotations(path, durations) for path in files)
+    assert list(copy.video) == list(plain.video) and (copy.video != test.video).all()
+    assert np.array_equal(copy.windows_s, test.windows_s, equal_nan=True) and plain.rule == test.rule
+
+
 @pytest.mark.parametrize("out", [".", "test.csv"])
 def test_nothing_of_the_users_is_replaced(write, tmp_path, out):
     file = write(TABLE, "test.csv")

@@ -3,7 +3,7 @@
 Answers made on the right videos, or on another split, would pass for a finding about the model.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,11 @@ import numpy as np
 from vmrlib.bias.share import VideoShare, from_control, from_twins
 from vmrlib.bias.wrong_video import NEAR_LENGTH, length_gap, on_videos, wrong_videos
 from vmrlib.data.annotations import Annotations
+from vmrlib.data.parsing import bare_video, read_texts
 from vmrlib.data.predictions import Predictions, read_predictions
 from vmrlib.data.readers import PathLike, read_annotations
-from vmrlib.data.swapping import videos_by_id
+from vmrlib.data.records import read_records
+from vmrlib.data.text import tokenize
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import Evaluation, evaluate
 
@@ -43,31 +45,34 @@ def read_control(
 ) -> Control:
     """Set `control` against `model`, both for the whole split `test`.
 
-    `truth` is the wrong-video test's annotations.jsonl. Without it the pairs of videos are those of seed 0,
-    or those that the answers name.
+    `truth` is the wrong-video test's annotations.jsonl. Without it, each query's wrong video is the one that
+    its answer names, or else the one that seed 0 gives it.
     """
     name = "The control" if isinstance(control, Predictions) else str(control)
 
-    def read(split: Annotations) -> Predictions | VmrlibError:
+    def read(*splits: Annotations) -> Predictions | VmrlibError:
         if isinstance(control, Predictions):
             return control
-        try:
-            return read_predictions(control, split, allow_missing=True, unit=unit, fps=fps)
+        try:  # The predictions have confirmed the unit. Answers on wrong videos may well fit another better.
+            return read_predictions(control, splits[0], allow_missing=True, unit=unit or "seconds", fps=fps)
         except VmrlibError as error:
-            return error
+            return read(*splits[1:]) if splits[1:] else error
 
     wrong = on_videos(test, wrong_videos(test)[0]) if truth is None else _written(Path(truth), test)
-    answers, on_right = read(wrong), read(test)
+    named = None if isinstance(control, Predictions) else _named(Path(control), test, wrong)
+    if named is not None and truth is not None and (named.video != wrong.video).any():
+        raise VmrlibError(f"{name} names other videos than {truth} does.")
+    wrong = wrong if named is None else named
+    # Answers may carry their labels, which are scaled to the new video in annotations.jsonl alone.
+    answers = read(wrong, replace(wrong, windows_s=test.fractions * wrong.duration_s[:, None, None]))
+    on_right = read(test) if named is None else None
     if isinstance(answers, VmrlibError):
         if isinstance(on_right, Predictions):
             raise VmrlibError(f"{name} names each query's own video; {_RERUN}.")
-        named = None if truth else _named(Path(name), test, wrong)
-        if named is None or isinstance(again := read(named), VmrlibError):
-            raise VmrlibError(
-                f"{answers}. {_RERUN} for this split; if that had a --seed, add --control-truth "
-                "DIR/annotations.jsonl."
-            )
-        wrong, answers = named, again
+        raise VmrlibError(
+            f"{str(answers).rstrip('.?')}. {_RERUN} for this split; if that had a --seed, add --control-truth "
+            "DIR/annotations.jsonl."
+        )
     if len(answers.spans_s) != len(test):
         raise VmrlibError(f"{name} has {len(answers.spans_s):,} answers for {len(test):,} queries.")
     if answers.answered is not None and (missing := (model.rows & ~answers.answered).sum()):
@@ -92,7 +97,7 @@ def read_control(
                 f"{name} fits the right videos too well to have been made without them; {_RERUN}. If it "
                 "was, give each answer the `vid` that it was made on."
             )
-    return Control(share, scored.notes, isinstance(on_right, VmrlibError))
+    return Control(share, scored.notes, not isinstance(on_right, Predictions))
 
 
 def spans_of(predictions: Predictions) -> np.ndarray:
@@ -120,18 +125,26 @@ def _written(path: Path, test: Annotations) -> Annotations:
 
 
 def _named(path: Path, test: Annotations, usual: Annotations) -> Annotations | None:
-    """The test on the videos that the answers name, if those are wrong and about as near as `usual`'s."""
-    row_of = {video.removeprefix("v_"): row for row, video in enumerate(test.video)}
-    named = videos_by_id(path)
-    videos = [named.get(qid, video) for qid, video in zip(test.qid, usual.video, strict=True)]
-    rows = np.array([row_of.get(video.removeprefix("v_"), -1) for video in videos])
+    """The test on the videos that the answers name beside our ids; None if they do not."""
+    row_of_id = {qid: row for row, qid in enumerate(test.qid)}
+    row_of_video = {bare_video(video): row for row, video in enumerate(test.video)}
+    row_of_video |= {video: row for row, video in enumerate(test.video)}
+    rows, named = np.array([row_of_video[video] for video in usual.video]), np.zeros(len(test), bool)
+    for record in (record for name, text in read_texts(path) for record in read_records(text, name)):
+        row, video = row_of_id.get(str(record["qid" if "qid" in record else "id"])), str(record["video"])
+        other = row_of_video.get(video, row_of_video.get(bare_video(video)))
+        if row is None or other is None:
+            return None
+        if record["query"] and tokenize(str(record["query"])) != tokenize(test.query[row]):
+            return None  # another numbering
+        rows[row], named[row] = other, True
     wrong = on_videos(test, rows)
-    if (rows < 0).any() or (wrong.video == test.video).any():
-        return None
-    gap, usual_gap = (np.median(length_gap(test.duration_s, split.duration_s)) for split in (wrong, usual))
-    if gap > max(NEAR_LENGTH, 2 * usual_gap):
+    if own := (wrong.video == test.video).sum():
+        raise VmrlibError(f"{path} names the query's own video in {own:,} of its answers; {_RERUN}.")
+    gap, usual_gap = (length_gap(test.duration_s, split.duration_s)[named] for split in (wrong, usual))
+    if named.any() and np.median(gap) > max(NEAR_LENGTH, 2 * np.median(usual_gap)):
         raise VmrlibError(
-            f"{path}: its videos typically differ from the right ones by {gap:.0%} in length, so a blind "
-            f"model could lose points too; {_RERUN}."
+            f"{path}: its videos typically differ from the right ones by {np.median(gap):.0%} in length, so "
+            f"a blind model could lose points too; {_RERUN}."
         )
     return wrong

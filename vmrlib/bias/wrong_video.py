@@ -171,7 +171,7 @@ def _line(test: Annotations, wrong: Annotations, row: int) -> str:
         "relevant_windows": windows[~np.isnan(windows[:, 0])].tolist(),
         "source_vid": test.source[row],
     }
-    return json.dumps(entry) + "\n"
+    return json.dumps(entry | ({} if test.rule == "best" else {"scoring_rule": test.rule})) + "\n"
 
 
 def _copy(
@@ -183,7 +183,7 @@ def _copy(
             text = with_videos_swapped(path, dict(zip(test.video, wrong.video, strict=True)))
             (Path(folder) / path.name).write_text(text, encoding="utf-8", newline="")
             found = read_annotations(Path(folder) / path.name, durations)
-        except VmrlibError:
+        except VmrlibError, KeyError:
             return None
     same = all(np.array_equal(getattr(found, name), getattr(wrong, name)) for name in ("video", "query"))
     # A table's rows may give one video slightly different lengths.
