@@ -183,7 +183,8 @@ def test_the_whole_loop_through_the_command_line(tmp_path, monkeypatch, capsys, 
 
     def predict(annotations, out):
         def answer(video, entry):
-            return videos[video]["timestamps"][0] if watches else [0, entry["duration"] / 5]
+            start_s, end_s = videos[video]["timestamps"][0]
+            return [start_s, end_s - 1] if watches else [0, entry["duration"] / 5]
 
         results = {
             video: [{"sentence": text, "timestamp": answer(video, entry)} for text in entry["sentences"]]

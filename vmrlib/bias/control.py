@@ -70,8 +70,8 @@ def read_control(
         if isinstance(on_right, Predictions):
             raise VmrlibError(f"{name} names each query's own video; {_RERUN}.")
         raise VmrlibError(
-            f"{str(answers).rstrip('.?')}. {_RERUN} for this split; if that had a --seed, add --control-truth "
-            "DIR/annotations.jsonl."
+            f"{answers} (read as a control). {_RERUN} for this split; if that had a --seed, add "
+            "--control-truth DIR/annotations.jsonl."
         )
     if len(answers.spans_s) != len(test):
         raise VmrlibError(f"{name} has {len(answers.spans_s):,} answers for {len(test):,} queries.")
