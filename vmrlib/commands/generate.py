@@ -1,41 +1,25 @@
 """Writing a test protocol out as files, for a model in any code base: `vmrlib generate`."""
 
-import json
-import zlib
-from collections.abc import Iterator
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import h5py
-import numpy as np
-
-from vmrlib.commands.inputs import (
-    Features,
-    Paths,
-    as_annotations,
-    check_seed,
-    inspected,
-    json_id,
-    note,
-    opened,
-    summary,
-)
+from vmrlib.bias.wrong_video import WrongVideoTest, write_wrong_video
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.predictions import read_predictions
+from vmrlib.data.features import FeatureSource
 from vmrlib.data.readers import PathLike
-from vmrlib.edits.redis import is_warpable, prediction_density, reverse_density
-from vmrlib.edits.time_map import TimeMap
 from vmrlib.errors import VmrlibError
-from vmrlib.progress import Progress
-from vmrlib.runs.corpus import Corpus, Samples
-from vmrlib.runs.folder import NewFolder
-from vmrlib.runs.protocols import Protocol, Reversed, Shifted
-from vmrlib.runs.saved import kind_widths
 
-GENERATED_FORMAT = 1
-FEATURES, SPEECH, ANNOTATIONS = "features.h5", "speech.h5", "annotations.jsonl"
-BATCH_QUERIES = 256
+# The options that each protocol takes, beside --annotations, --durations, --seed and --out.
+_ON_FEATURES = ("--features", "--speech", "--no-check-lengths")
+OPTIONS = {
+    "redis": (*_ON_FEATURES, "--predictions", "--train", "--no-keep-order"),
+    "redis-warp": (*_ON_FEATURES, "--predictions", "--train"),
+    "shift": (*_ON_FEATURES, "--no-keep-order"),
+    "wrong-video": (),
+}
+
+type Paths = PathLike | Sequence[PathLike]
 
 
 @dataclass(frozen=True)
@@ -43,118 +27,93 @@ class Generated:
     """Where the files are, and counts of the queries in them."""
 
     out: Path
+    protocol: str
     queries: int
     unchanged: int  # written with their own footage, as it was
-    with_order_word: int
-    unwarpable: int  # redis only: the moment fills the video
+    with_order_word: int  # or not in English
+    unwarpable: int  # the moment fills the video
+    borrowing: int  # other videos play beside their own
+    with_added_windows: int  # one of those videos has a right answer too
 
     def __repr__(self) -> str:
-        return (
-            f"Wrote {self.queries:,} queries to {self.out / ANNOTATIONS} and {self.out / FEATURES}.\n"
-            f"  Videos left as they were: {self.unchanged:,}\n"
-            f"  Of those, unwarpable because the moment fills the video: {self.unwarpable:,}\n"
-            f"  Queries with an order word, whose video keeps its order: {self.with_order_word:,}"
-        )
+        lines = [f"Videos left as they were: {self.unchanged:,}"]
+        if self.protocol == "shift":
+            lines.append(f"Queries with no other video fit to play beside: {self.queries - self.borrowing:,}")
+            lines.append(
+                f"Queries with answers in the other videos, now labelled: {self.with_added_windows:,}"
+            )
+        else:
+            lines.append(f"Moments that fill their video, and so cannot move: {self.unwarpable:,}")
+        if self.protocol == "redis-warp":
+            lines.append("The warp's changes of speed give the moment away. To test a model, use redis.")
+        else:
+            lines.append(
+                f"Videos kept whole for an order word, or a query not in English: {self.with_order_word:,}"
+            )
+        return "\n  ".join([f"Wrote {self.queries:,} queries and their features to {self.out}.", *lines])
 
 
 def generate(
     protocol: str,
     annotations: PathLike | Annotations,
-    features: Features,
-    out: PathLike,
+    features: Paths | FeatureSource | None = None,
+    out: PathLike | None = None,
     *,
     predictions: PathLike | None = None,
+    unit: str | None = None,
+    fps: float | None = None,
     train: PathLike | Annotations | None = None,
-    speech: Features | None = None,
+    speech: Paths | FeatureSource | None = None,
     durations: Paths = (),
     seed: int = 0,
     check_lengths: bool = True,
-) -> Generated:
-    """Edit each query's video by `redis` or `shift`, and write the results in the new folder `out`.
+    keep_order: bool = True,
+) -> Generated | WrongVideoTest:
+    """Write `annotations` under one of the protocols in `OPTIONS`, in the new folder `out`.
 
-    `redis` moves moments away from a model's `predictions` or, without any, from the annotated moments.
-    Either is taken on `train` if that is given, as the paper does, and otherwise on `annotations`.
+    Both forms of `redis` move moments away from a model's `predictions` or, without any, from the annotated
+    moments. Either is taken on `train` if that is given, as the paper does, and otherwise on `annotations`.
     """
-    folder = NewFolder(Path(out), (FEATURES, SPEECH, ANNOTATIONS) if speech else (FEATURES, ANNOTATIONS))
-    folder.check()
-    check_seed(seed)
-    given = as_annotations(annotations, durations)
-    if protocol == "redis":
-        edit: Protocol = _redis(given if train is None else as_annotations(train, durations), predictions)
-    elif protocol != "shift":
-        raise VmrlibError(f"There is no protocol {protocol!r}; choose redis or shift.")
-    elif predictions is None and train is None:
-        edit = Shifted()
-    else:
-        raise VmrlibError("--predictions and --train are for redis: shift is the same for every model.")
-    clean = given.clean()
-    corpus = Corpus(
-        {"annotations": clean},
-        opened(features, clean.video),
-        speech=opened(speech, clean.video) if speech else None,
+    if protocol not in OPTIONS:
+        raise VmrlibError(f"There is no protocol {protocol!r}; choose from {', '.join(OPTIONS)}.")
+    if out is None:
+        raise VmrlibError("Name a new folder to write to, as out=FOLDER.")
+    given = {
+        "--features": features,
+        "--speech": speech,
+        "--predictions": predictions is not None,
+        "--train": train is not None,
+        "--no-check-lengths": not check_lengths,
+        "--no-keep-order": not keep_order,
+    }
+    for option in given:
+        if given[option] and option not in OPTIONS[protocol]:
+            takers = ", ".join(name for name, options in OPTIONS.items() if option in options)
+            raise VmrlibError(f"{option} does not apply to {protocol}. It is for {takers}.")
+    if predictions is None and (unit, fps) != (None, None):
+        raise VmrlibError("--unit and --fps describe the times in --predictions, which is not given.")
+    if not 0 <= seed < 2**32:
+        raise VmrlibError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    if protocol == "wrong-video":
+        return write_wrong_video(annotations, out, durations=durations, seed=seed)
+    if not features:
+        raise VmrlibError(f"{protocol} edits video features, so it needs --features.")
+
+    from vmrlib.commands.edited import write_edited  # loads torch, which wrong-video does without
+
+    counts = write_edited(
+        protocol,
+        annotations,
+        features,
+        Path(out),
+        predictions=predictions,
+        unit=unit or "seconds",  # not guessed from the truth, which a biased model may be far from
+        fps=fps,
+        train=train,
+        speech=speech,
+        durations=durations,
+        seed=seed,
+        check_lengths=check_lengths,
+        keep_order=keep_order,
     )
-    found = inspected(corpus, check_lengths)
-    table = corpus.features.load(corpus.names("video"))
-    channels, widths = {FEATURES: slice(table.rows.shape[1])}, {FEATURES: kind_widths(corpus), SPEECH: []}
-    if corpus.speech:
-        channels[SPEECH] = slice(table.rows.shape[1], None)
-        table = table.beside(corpus.speech.load(corpus.names("video")))
-    samples = Samples(protocol, clean, table)
-    note(f"{summary(given, 'annotations')}\n{found}")
-
-    unchanged = unwarpable = 0
-    with folder.filling() as scratch, ExitStack() as stack:
-        lines, files = stack.enter_context((scratch / ANNOTATIONS).open("w", encoding="utf-8")), {}
-        for file in channels:
-            # Through a Python file, a full disk is an OSError. HDF5's own driver crashes on one.
-            stream = stack.enter_context((scratch / file).open("w+b"))
-            files[file] = stack.enter_context(h5py.File(stream, "w"))
-            files[file].attrs.update(
-                vmrlib_format=GENERATED_FORMAT, protocol=protocol, seed=seed, widths=widths[file]
-            )
-        for index, before, after in _batches(samples, edit, seed):
-            unwarpable += int((~is_warpable(before)).sum()) if protocol == "redis" else 0
-            for at, row in enumerate(index):
-                rows = after.rows[at, : after.lengths[at]]
-                edited = not np.array_equal(rows, before.rows[at, : before.lengths[at]])
-                unchanged += not edited
-                windows = after.windows[at][~np.isnan(after.windows[at, :, 0])]
-                # So that these labels never find another split's footage, or another model's edit.
-                mark = zlib.crc32(clean.video[row].encode() + windows.tobytes())
-                name = f"{protocol}-{seed}-{row:06d}-{mark:08x}"
-                for file, columns in channels.items():
-                    files[file][name] = table.rows[rows, columns]
-                entry = {
-                    "qid": json_id(clean.qid[row]),
-                    "query": clean.query[row],
-                    "vid": name,
-                    "duration": after.duration_s[at],
-                    "relevant_windows": (windows.clip(0, 1) * after.duration_s[at]).tolist(),
-                    "source_vid": clean.video[row],
-                    "edited": edited,
-                    "order_word": bool(samples.has_order_word[row]),
-                }
-                lines.write(json.dumps(entry) + "\n")
-    return Generated(folder.path, len(clean), unchanged, int(samples.has_order_word.sum()), unwarpable)
-
-
-def _redis(annotations: Annotations, predictions: PathLike | None) -> Reversed:
-    spans = annotations.moments
-    if predictions is not None:
-        first_s = read_predictions(predictions, annotations).spans_s[:, 0]
-        spans = np.clip(first_s / annotations.duration_s[:, None], 0, 1)
-    if not len(spans := spans[spans[:, 1] > spans[:, 0]]):
-        raise VmrlibError(
-            f"{predictions or 'The annotations'}: no span lies inside its video, so none can be avoided."
-        )
-    return Reversed(reverse_density(prediction_density(spans)))
-
-
-def _batches(samples: Samples, edit: Protocol, seed: int) -> Iterator[tuple[np.ndarray, TimeMap, TimeMap]]:
-    """Row numbers, with their videos before and after the edit."""
-    draws = np.random.default_rng(seed).random(len(samples))
-    with Progress(len(samples), "writing") as progress:
-        for first in range(0, len(samples), BATCH_QUERIES):
-            progress.update_to(first)
-            index = np.arange(first, min(first + BATCH_QUERIES, len(samples)))
-            yield index, samples.videos(index), edit.videos(samples, index, draws[index])
+    return Generated(Path(out), protocol, **counts)
