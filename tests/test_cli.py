@@ -39,6 +39,38 @@ def test_an_error_is_one_line_on_stderr_and_a_failing_status(evaluate):
     assert line.startswith("vmrlib: ") and "--durations" in line
 
 
+def test_running_out_of_memory_is_one_line(evaluate, monkeypatch, capsys):
+    def exhausted(*args, **options):
+        raise MemoryError
+
+    monkeypatch.setitem(vars(vmrlib), "evaluate", exhausted)
+    assert main(evaluate) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "ran out of memory" in line
+
+
+@pytest.mark.parametrize(
+    "again", [["--truth", "x"], ["--durations=x"], ["--allow-missing", "--allow_missing"]]
+)
+def test_a_repeated_option_is_refused(evaluate, capsys, again):
+    assert main([*evaluate, *again]) == 1
+    assert "is given twice" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "flags", [["--dataset", "tacos"], ["--split", "val"], ["--subset", "--allow-missing"]]
+)
+def test_options_that_contradict_each_other_are_refused(evaluate, capsys, flags):
+    assert main([*evaluate, *flags]) == 1
+    assert flags[0] in capsys.readouterr().err
+
+
+def test_evaluate_takes_a_data_set_by_name(real_data, capsys):
+    predictions = str(real_data / "predictions/charades_test_timechat_paper.json")
+    assert main(["evaluate", "--dataset", "charades-sta", "--predictions", predictions, "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["R1@0.5"] == pytest.approx(32.66, abs=0.005)
+
+
 def test_audit_reads_the_users_files(write, capsys):
     rows = [f"v{row},30,{row % 5},{10 + row % 7},person opens door {row % 3}" for row in range(40)]
     path = str(write("\n".join(["video,duration,start,end,query", *rows])))

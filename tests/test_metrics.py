@@ -120,3 +120,22 @@ def test_columns_share_their_draws_and_leave_out_nan():
     low, high = metrics.interval(np.column_stack([values, sparse, values * np.nan]), videos)
     assert (low[0], high[0]) == pytest.approx(metrics.interval(values, videos))
     assert_array_equal([low[1:], high[1:]], [[7, np.nan], [7, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "span, share",
+    [([0, 20], 50), ([12, 14], 100), ([15, 15], 100), ([25, 25], 0), ([14, 12], 0), ([29, 33], 75)],
+)
+def test_iop_is_the_share_of_the_answer_inside_its_best_window(span, share):
+    assert metrics.per_query([span], [[[10, 20], [30, 40]]], [50], iop=True)["mIoP"][0] == share
+
+
+def test_the_union_rule_agrees_with_counting_seconds():
+    predicted, truth = np.random.default_rng(0).integers(0, 30, (2, 200, 3, 2))
+
+    def covered(spans):
+        return {second for start, end in spans for second in range(start, end)}
+
+    pairs = zip(map(covered, predicted), map(covered, truth), strict=True)
+    expected = [100 * len(a & b) / max(1, len(a | b)) for a, b in pairs]
+    assert metrics.per_query(predicted, truth, [30] * 200, rule="union")["mIoU"] == pytest.approx(expected)

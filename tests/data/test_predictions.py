@@ -138,6 +138,9 @@ REFUSED = {
     "'mine'.* no answer apart from the truth": each(
         lambda r, v, q, s, e: {"qid": r, "span": TRUE[r], "mine": [s, e]}
     ),
+    "'response'.* no answer apart from the truth": each(
+        lambda r, *_: {"doc_id": r, "doc": {"timestamp": TRUE[r]}, "target": TRUE[r], "response": "No."}
+    ),
     "no span in any text": each(lambda r, v, q, s, e: {"qid": r, "text": q, "mine": [s, e]}),
     "ambiguous, as 'eats' in video 'c'": each(lambda r, v, q, s, e: {"video": v, "pred": [s, e]}),
     "nothing says which query": json.dumps(SPANS[:5]),
@@ -177,6 +180,11 @@ def test_answers_with_no_span_are_counted_and_shown(write):
     result = evaluate(TRUTH, write(lines))
     assert (result["queries"], result["unread_answers"], result["R1@0.5"]) == (6, 2, pytest.approx(400 / 6))
     assert "No span was found in 2 of the answers, such as 'Not shown.'." in str(result)
+
+
+def test_a_span_that_a_harness_took_from_the_reasoning_is_a_miss(write):
+    lines = scaled(lambda r: 1, output_text=lambda r: "<think>1 to 2 s" + "</think>3 to 4" * (r > 0))
+    assert evaluate(TRUTH, write(lines))["unread_answers"] == 1
 
 
 def test_blank_cells_are_misses(write):
@@ -231,7 +239,8 @@ def test_ego4d_submissions_are_joined_by_their_three_part_id(write):
     clip["annotations"] = [{"annotation_uid": "n", "language_queries": queries}]
     answer = {"clip_uid": "c", "annotation_uid": "n", "query_idx": 1, "predicted_times": [[10, 20], [10, 30]]}
     result = evaluate(
-        write({"version": "1", "videos": [{"clips": [clip]}]}, "t"), write({"results": [answer]})
+        write({"version": "1", "videos": [{"video_uid": "v", "clips": [clip]}]}, "t"),
+        write({"results": [answer]}),
     )
     assert (result["mIoU"], result["R3@0.7"]) == (50, 100)
 

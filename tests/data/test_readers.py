@@ -1,5 +1,6 @@
 import json
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -33,6 +34,16 @@ LAYOUTS = {
         f"{v}.avi": {"fps": 2, "num_frames": 2 * d, "timestamps": [[2 * t for t in w[0]]], "sentences": [q]}
         for v, d, w, q in ROWS
     },
+    "row numbers and file names": "id,filename,duration,start,end,query\n1,007.mp4,90.5,1.5,7,a café opens\n"
+    '2,b.mp4,1250.5,65,1200,"sit, then read"',
+    "other columns with known names": "target,segment,"
+    + TABLE.replace("\n007", "\nman,1,007").replace("\nb", "\n,2,b"),
+    "nested": {
+        "videos": [
+            {"video_id": v, "duration": d, "annotations": [{"text": q, "segment": w[0]}]}
+            for v, d, w, q in ROWS
+        ]
+    },
     "qvhighlights": RECORDS,
     "array": json.dumps(RECORDS, indent=1),
     "hirest": {
@@ -56,6 +67,39 @@ def test_charades_takes_durations_from_tables_and_json(write):
     assert rows_of(read_annotations(write(CHARADES), [table, mapping])) == ROWS
     with pytest.raises(VmrlibError, match="line 3: no duration for video 'b'; give --durations"):
         read_annotations(write(CHARADES), table)
+
+
+def test_elan_has_a_column_for_each_tier(write):
+    header = "Begin Time - hh:mm:ss.ms\tEnd Time - hh:mm:ss.ms\tDuration - hh:mm:ss.ms\tHands\tBody\tFile\n"
+    rows = "00:00:01.500\t00:00:07.000\t00:00:05.500\ta café opens\t\t007.eaf\n"
+    rows += "00:01:05.000\t00:20:00.000\t00:18:55.000\t\tsit, then read\tb.eaf"
+    assert rows_of(read_annotations(write(header + rows), write({"007": 90.5, "b": 1250.5}, "d"))) == ROWS
+
+
+def test_a_file_of_durations_replaces_those_of_the_moments(write):
+    table = read_annotations(write(HEADER + "a,5,2,7,q\na,9,11,20,r"), write({"clips/a.mkv": 30}, "d"))
+    assert table.duration_s.tolist() == [30, 30]
+
+
+def test_a_query_is_taken_whole_from_its_prompt(write):
+    prompt = "Let's find 'the girls' room opens' in it. Reply as 'start - end'."
+    entry = {"video": "a", "duration": 9, "QA": [{"q": prompt, "a": "In 1 - 2 seconds."}]}
+    assert read_annotations(write([entry])).query[0] == "the girls' room opens"
+
+
+def test_no_language_is_dirt(write):
+    rows = "a,30,2,10,他打开门\nb,30,9,17,ドアを開ける\nc,30,16,24,il boit un café"
+    assert not any(dirt(read_annotations(write(HEADER + rows))).values())
+
+
+def test_a_table_takes_memory_in_proportion_to_its_size(write):
+    path = write(
+        HEADER + "".join(f"v{n // 3},30.5,2.5,9.25,a person opens door number {n}\n" for n in range(9000))
+    )
+    tracemalloc.start()
+    rows, peak_bytes = read_annotations(path), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(rows) == 9000 and peak_bytes < 10 * path.stat().st_size
 
 
 def test_glances_are_read_in_seconds(write):
@@ -106,7 +150,7 @@ BAD = {
     "no video (id seems to number the queries)": "id,movie clip,duration,start,end,query\n1,a,9,1,2,q",
     "several sets of records, under 'test', 'train'": {"train": RECORDS[:1], "test": RECORDS[1:]},
     "a number is too long": '{"qid": ' + "9" * 5000 + "}",
-    "do not hold what docs/data.md lists": {"version": 1, "videos": [[]]},
+    "do not hold what docs/data.md lists": {"videos": [{"video_uid": "a", "clips": [[]]}]},
     "not fractions": HEADER + "a,30,0.1,0.4,q\na,30,0.2,0.5,r\nb,40,0.6,0.9,s",
     "so it is the moment's": HEADER + "a,5,2,7,q\na,9,11,20,r",
     "line 2: qid '9' is used twice": [RECORDS[0]] * 2,

@@ -63,7 +63,18 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 TIME_ROLES = frozenset(role for role in FIELDS if role.endswith(("start", "end", "duration")))
 # Fields that hold further records, which share the other fields of the record around them.
-NESTS = ("results", "annotations", "annos", "QA", "predictions", "logs", "samples", "data", "database")
+NESTS = (
+    "results",
+    "annotations",
+    "annos",
+    "QA",
+    "predictions",
+    "logs",
+    "samples",
+    "data",
+    "database",
+    "videos",
+)
 # Values of `task` that mark another task's records, in a file that mixes several (VTimeLLM, E.T. Bench).
 OTHER_TASKS = frozenset({"captioning", "rar", "eca", "rvq", "tal", "evs", "vhd", "dvc", "slc", "tem", "gvq"})
 

@@ -27,6 +27,7 @@ _ITEM = rf"""\s{{0,40}}+["']?(-?(?:{_CLOCK}|{_NUMBER})(?: ?(?:{_UNIT}))?)\.?["']
 _NEXT = r"(?:\s{0,40}+[,;]|\s(?!-))"
 _BRACKETS = re.compile(rf"[\[(<{{]{_ITEM}{_NEXT}{_ITEM}(?:{_NEXT}{_ITEM})?\s{{0,40}}[\])>}}]")
 _BARE_PAIR = re.compile(rf"{_ITEM}(?: and|{_NEXT}){_ITEM}\s*")
+_DECIMAL_COMMAS = re.compile(r"[\[(][\d, ]{1,20};[\d, ]{1,20}[\])]")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LENGTH = re.compile(r"(?:last(?:s|ing)?(?: for)?|continues for|duration(?: of| is|\W{0,3})) (?:about )?$")
 _THOUGHT = "(?:think|thinking|reasoning)>"
@@ -52,7 +53,8 @@ class _Time(NamedTuple):
 
 def find_span(text: str) -> Span | None:
     """The first span outside any reasoning; a pair of bare numbers counts only if nothing is clearer."""
-    text = _DATE.sub("", _without_reasoning(text.lower()))
+    text = _DATE.sub("", without_reasoning(text.lower()))
+    text = _DECIMAL_COMMAS.sub(lambda pair: pair[0].replace(",", "."), text)
     options = []
     for clear, at, first, second in _pairs(text):
         options.append((not clear, at, first, second))
@@ -80,7 +82,7 @@ def lone_seconds(text: str) -> float | None:
     return _scaled(time.value, time.unit) if time and not time.unit.startswith(("%", "f", "p")) else None
 
 
-def _without_reasoning(text: str) -> str:
+def without_reasoning(text: str) -> str:
     text = re.split(f"</{_THOUGHT}", text)[-1]
     if "<answer>" not in text or "</answer>" not in text:  # reasoning that was cut off has no answer
         text = re.split(f"<{_THOUGHT}", text, maxsplit=1)[0]

@@ -11,6 +11,7 @@ import numpy as np
 
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.parsing import bare_video, shown
+from vmrlib.data.text import tokenize
 from vmrlib.errors import VmrlibError
 
 TRUTH_TOLERANCE_S = 1.0  # a file's copy of the truth may be rounded to whole seconds
@@ -36,7 +37,7 @@ def named(truth: Annotations, row: int) -> str:
 
 def _letters(query: str) -> str:
     """What survives other code's tidying: no case, spacing or punctuation."""
-    return "".join(c for c in unicodedata.normalize("NFKC", query).lower() if c.isalnum() or c >= "\u0900")
+    return "".join(tokenize(unicodedata.normalize("NFKC", query)))
 
 
 class Join:

@@ -74,7 +74,7 @@ def _nextgqa(place: str, entry: dict[str, Any]) -> Entries:
 
 def _ego4d(place: str, entry: dict[str, Any]) -> Entries:
     """The clip is the video. An entry with no query is skipped, but keeps its number."""
-    for clip in (clip for video in entry["videos"] for clip in video["clips"]):
+    for clip in entry["clips"]:
         video = {"video": clip["clip_uid"], "duration": clip["video_end_sec"] - clip["video_start_sec"]}
         for notes in clip["annotations"]:
             for index, query in enumerate(notes["language_queries"]):
@@ -127,7 +127,7 @@ def _label_studio(place: str, task: dict[str, Any]) -> Entries:
 _READERS: list[tuple[set[str], Callable[[str, dict[str, Any]], Entries]]] = [
     ({"times", "num_segments"}, _didemo),
     ({"annos", "qid"}, _unitime),
-    ({"version", "videos"}, _ego4d),
+    ({"video_uid", "clips"}, _ego4d),
     ({"clip_uid", "annotation_uid", "query_idx"}, _ego4d_answer),
     ({"video2idx"}, _tvr_answers),
     ({"data", "annotations"}, _label_studio),

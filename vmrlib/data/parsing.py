@@ -26,7 +26,7 @@ type Entries = Iterator[tuple[str, dict[str, Any]]]  # where each record is, and
 
 def shown(value: object) -> str:
     """A value from a file, fit for a one-line message."""
-    text = repr(value)
+    text = "null" if value is None else repr(value)
     return text if len(text) <= 70 else text[:67] + "..."
 
 

@@ -1,5 +1,6 @@
 """Prediction files, matched one to one with the queries that they answer."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import isnan, nan
@@ -10,7 +11,7 @@ import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.free_text import find_span, lone_seconds
+from vmrlib.data.free_text import find_span, lone_seconds, without_reasoning
 from vmrlib.data.join import Claim, Join, named
 from vmrlib.data.parsing import Malformed, at, listed
 from vmrlib.data.records import Record, read_records
@@ -95,12 +96,13 @@ def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]
             )
         rows = join.rows([answer.claim for answer in answers])
         if not any(answer.found.windows for answer in answers):  # such as the letters of a quiz
-            if first.has_others and first.role not in _PARSED:
+            if first.has_others and first.found.text is not None:
                 roles = [role for role in roles if role != first.role]
                 continue
             if first.role in ("answer", "text"):
                 raise VmrlibError(f"{name}: no span in any {first.field}; call the answers response or pred")
-        if first.role in (*_PARSED, "response") or first.field == "value" or first.claim.truth:
+        beside_truth = first.claim.truth and roles is _ANSWER_ROLES and not first.has_others
+        if first.role in (*_PARSED, "response") or first.field == "value" or beside_truth:
             return answers, rows
         spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
         true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
@@ -157,7 +159,8 @@ def _beside_words(parsed: Found, words: str, duration_s: float) -> Found:
     start, end, _ = parsed.windows[0] if parsed.windows else (nan, nan, nan)
     if span := find_span(words):  # its unit is theirs too, unless the harness has converted the numbers
         return parsed._replace(unit=span.unit if span[:2] == (start, end) else None)
-    return parsed if end > 0 and not start > duration_s else Found([], words)
+    from_reasoning = re.search(r"\d", words) and not re.search(r"\d", without_reasoning(words))
+    return parsed if end > 0 and not (start > duration_s or from_reasoning) else Found([], words)
 
 
 def _own_truth(record: Record, role: str, roles: Sequence[str]) -> tuple[float, float] | None:
