@@ -31,11 +31,15 @@ def direct_density(spans, weights, steps, scale=1.0):
     ("count", "steps", "scale"), [(3, 8, 1), (40, 128, 0.2), (1500, 32, 1), (700, 20, 3)]
 )
 @pytest.mark.parametrize("weighted", [False, True])
-def test_density_equals_the_direct_double_sum(count, steps, scale, weighted):
+def test_both_forms_of_the_density_equal_the_direct_double_sum(count, steps, scale, weighted):
     spans = random_spans(count, count)
     weights = np.random.default_rng(1).uniform(1, 50, count) if weighted else np.ones(count)
-    ours = density(spans, weights if weighted else None, steps=steps, bandwidth_scale=scale)
-    np.testing.assert_allclose(ours, direct_density(spans, weights, steps, scale), rtol=2e-4)
+    fast, plain = (
+        density(spans, weights if weighted else None, steps=steps, bandwidth_scale=scale, plain=plain)
+        for plain in (False, True)
+    )
+    np.testing.assert_allclose(plain, direct_density(spans, weights, steps, scale), rtol=1e-10)
+    np.testing.assert_allclose(fast, plain, rtol=2e-4)
 
 
 @pytest.mark.parametrize("count", [1, 5])
@@ -53,9 +57,10 @@ def test_density_of_nothing_is_an_error(spans, weights):
         density(np.array(spans), weights)
 
 
-def test_summed_iou_by_hand():
+@pytest.mark.parametrize("plain", [False, True])
+def test_summed_iou_by_hand(plain):
     others = np.array([[0, 0.5], [0.25, 0.75], [0.5, 1], [0.1, 0.2], [0, 1], [0.4, 0.3], [np.nan, np.nan]])
-    found = summed_iou(np.array([[0, 0.5], [0.3, 0.3], [np.nan, 1]]), others)
+    found = summed_iou(np.array([[0, 0.5], [0.3, 0.3], [np.nan, 1]]), others, plain=plain)
     np.testing.assert_allclose(found, [1 + 1 / 3 + 0 + 0.2 + 0.5, 0, 0], rtol=1e-6)
 
 
@@ -65,7 +70,7 @@ def test_summed_iou_equals_the_pairwise_sum_on_and_off_a_grid(seed):
     for spans in (grid_spans(12), random_spans(seed, 400), loose.round(1)):
         for others in (grid_spans(6), loose, loose.round(1), loose[:0]):
             np.testing.assert_allclose(
-                summed_iou(spans, others), iou(spans[:, None], others).sum(axis=1), rtol=1e-5
+                summed_iou(spans, others), summed_iou(spans, others, plain=True), rtol=1e-5
             )
 
 
