@@ -15,11 +15,11 @@ from vmrlib.data.annotations import Annotations
 from vmrlib.metrics import HEADLINE_METRICS, THRESHOLDS
 from vmrlib.spans import iou, is_hit
 
-TERMS, PLACES, HIDDEN_UNITS = 8000, 10, 64
+TERMS, PLACES, HIDDEN_UNITS = 8000, 10, 128
 EPOCHS, MIN_STEPS, BATCH_LIMITS, LEARNING_RATE = 3, 120, (8, 512), 0.015
-MAX_HELD_OUT_QUERIES, MAX_PAYOFF_QUERIES = 2000, 8000
+MAX_HELD_OUT_QUERIES, MAX_PAYOFF_QUERIES = 2000, 16000
 # Leaning on the query more, and on the prior less, than likelihood would pays where moments are unusual.
-BOLDNESS, PRIOR_DISCOUNT = 1.5, 0.2
+BOLDNESS, PRIOR_DISCOUNT = 1.5, 0.1
 
 TICKS = np.linspace(0, 1, 17)
 STARTS, ENDS = np.triu_indices(len(TICKS))  # of each point, as indices into TICKS
@@ -49,7 +49,7 @@ def learned_guesses(
 
 
 class Guess:
-    """chances = softmax(log prior + trust * evidence), where a network with one hidden layer gives the evidence.
+    """chances = softmax(log prior + trust * evidence), with evidence from a network of one hidden layer.
 
     The trust is the likeliest on `val`, or else on some training videos before they are trained on, so a
     network that has only memorised gives way to the prior. With `ordered`, it also reads `_places`.
@@ -59,10 +59,8 @@ class Guess:
     def __init__(self, train: Annotations, val: Annotations | None = None, *, ordered: bool = False) -> None:
         usable, rng = teachable(train), np.random.default_rng(0)
         self.ordered, self.terms = ordered, commonest_terms(train[usable], terms_of, TERMS)
-        self.centre, self.spread = (
-            _sizes(train[usable]).mean(axis=0),
-            _sizes(train[usable]).std(axis=0) + 0.05,
-        )
+        sizes = _sizes(train[usable])
+        self.centre, self.spread = sizes.mean(axis=0), sizes.std(axis=0) + 0.05
         x, y = self._inputs(train, usable), _nearness(train[usable])
         self.log_prior = np.log(y.mean(axis=0) + 1e-7)
         self.first = 0.05 * rng.standard_normal((x.shape[1], HIDDEN_UNITS), dtype=np.float32)
@@ -89,7 +87,8 @@ class Guess:
             rate = LEARNING_RATE * (1 - step / steps) * (step + 1) ** 0.5
             for weights, gradient, square in zip((self.first, self.second), gradients, squares, strict=True):
                 square += gradient**2
-                weights -= rate * gradient / np.sqrt(square)
+                gradient *= rate
+                weights -= np.divide(gradient, np.sqrt(square), out=gradient)
 
     def chances(self, test: Annotations) -> np.ndarray:
         """The chance that each query's moment is near each point: (n, points). No label is read."""
@@ -135,7 +134,7 @@ def payoffs(train: Annotations, spans: np.ndarray = ANSWERS) -> dict[str, np.nda
 
 
 def _nearness(split: Annotations) -> sparse.csr_array:
-    """Each query's moments, shared out among the points around them: (n, points), with rows that sum to one."""
+    """Each query's moments, shared out among the points around them: (n, points). Rows sum to one."""
     parts = []
     for rows in blocks(len(split)):
         windows = np.nan_to_num(split[rows].clean().fractions, nan=-1)
