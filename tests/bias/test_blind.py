@@ -39,7 +39,7 @@ def test_prior_follows_training_and_the_oracle_follows_the_test_split():
 
 def test_text_equals_ridge_regression_solved_directly():
     data = generate(videos=120)
-    train_terms, test_terms = ([set(blind.terms_of(q)) for q in part.query] for part in (data.train, data.test))
+    train_terms, test_terms = ([set(blind._terms(q)) for q in part.query] for part in (data.train, data.test))
     vocabulary = sorted(set().union(*train_terms))
     x, x_test = (
         np.array([[1.0] + [term in terms for term in vocabulary] for terms in part])

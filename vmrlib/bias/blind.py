@@ -1,7 +1,6 @@
 """Baselines that never see the video. Each gives one span a test query, (n, 2) in seconds."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from functools import lru_cache
 from itertools import count, pairwise
 
@@ -20,8 +19,6 @@ VOCABULARY_SIZE = 3000
 RIDGE_PENALTY = 100.0
 # Chosen on the test split, so it is a ceiling for `prior` and no fair rival to a model.
 ORACLE = "best_fixed_span"
-
-type Terms = Callable[[str], Iterable[str]]
 
 
 def hits(annotations: Annotations, spans: np.ndarray = ANSWERS) -> np.ndarray:
@@ -61,7 +58,8 @@ def teachable(train: Annotations) -> np.ndarray:
 def text(train: Annotations, test: Annotations) -> np.ndarray:
     """From the query alone: ridge regression from its terms to which spans are hits, then the best span."""
     train = train[teachable(train)]
-    x, x_test, _ = term_matrices(train, test, terms_of)
+    names = commonest_terms(train)[:VOCABULARY_SIZE]
+    x, x_test = term_matrix(train, names), term_matrix(test, names)
     y = hits(train)
     x_mean, y_mean = x.mean(axis=0), y.mean(axis=0)
     # Centring the products, and not x itself, fits an intercept while x stays sparse.
@@ -76,40 +74,32 @@ def text(train: Annotations, test: Annotations) -> np.ndarray:
     return ANSWERS[best] * test.duration_s[:, None]
 
 
-def terms_of(query: str) -> list[str]:
+def _terms(query: str) -> list[str]:
     """Words and word pairs. Pairing the first word with "^" marks how the sentence opens."""
     words = tokenize(query)
     return [*words, *map(" ".join, pairwise(["^", *words]))]
 
 
-def term_matrices(
-    train: Annotations, test: Annotations, terms: Terms
-) -> tuple[sparse.csr_array, sparse.csr_array, list[str]]:
-    """Which of the commonest training terms each query holds, for each split (n, terms), and those terms."""
-    names = commonest_terms(train, terms, VOCABULARY_SIZE)
-    return term_matrix(train, terms, names), term_matrix(test, terms, names), names
-
-
-def commonest_terms(split: Annotations, terms: Terms, limit: int) -> list[str]:
-    """The terms that most queries hold, commonest first."""
-    x, numbers = _every_term(tuple(split.query), terms)
+def commonest_terms(split: Annotations) -> list[str]:
+    """The split's terms, those that most queries hold first."""
+    x, numbers = _every_term(tuple(split.query))
     names = list(numbers)
-    return [names[number] for number in np.argsort(-x.sum(axis=0)[:-1], kind="stable")[:limit]]
+    return [names[number] for number in np.argsort(-x.sum(axis=0)[:-1], kind="stable")]
 
 
-def term_matrix(split: Annotations, terms: Terms, names: list[str]) -> sparse.csr_array:
+def term_matrix(split: Annotations, names: list[str]) -> sparse.csr_array:
     """Whether each query holds each of the named terms: (n, names)."""
-    x, numbers = _every_term(tuple(split.query), terms)
+    x, numbers = _every_term(tuple(split.query))
     return x[:, [numbers.get(name, -1) for name in names]]
 
 
-@lru_cache(maxsize=4)
-def _every_term(queries: tuple[str, ...], terms: Terms) -> tuple[sparse.csr_array, dict[str, int]]:
+@lru_cache(maxsize=3)
+def _every_term(queries: tuple[str, ...]) -> tuple[sparse.csr_array, dict[str, int]]:
     """A column for each term, then an empty one. Cached, since several guesses read the same queries."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     columns, row_starts = [], [0]
     for query in queries:
-        columns += [numbers[term] for term in dict.fromkeys(terms(query))]
+        columns += [numbers[term] for term in dict.fromkeys(_terms(query))]
         row_starts.append(len(columns))
     x = sparse.csr_array((np.ones(len(columns)), columns, row_starts), (len(queries), len(numbers) + 1))
     return x, dict(numbers)

@@ -9,13 +9,15 @@ from collections import Counter
 import numpy as np
 from scipy import sparse, special
 
-from vmrlib.bias.blind import ANSWERS, commonest_terms, teachable, term_matrix, terms_of
+from vmrlib.bias.blind import ANSWERS, commonest_terms, teachable, term_matrix
 from vmrlib.bias.density import blocks
 from vmrlib.data.annotations import Annotations
 from vmrlib.metrics import HEADLINE_METRICS, THRESHOLDS
 from vmrlib.spans import iou, is_hit
 
-TERMS, PLACES, HIDDEN_UNITS = 8000, 10, 128
+# Terms and hidden units. A query's place says most of what the rarer terms would, so `ordered` needs fewer.
+LEARNED_SIZE, ORDERED_SIZE = (8000, 128), (3000, 64)
+MAX_PLACES = 10  # a video's queries are grouped into this many places if there are more
 EPOCHS, MIN_STEPS, BATCH_LIMITS, LEARNING_RATE = 3, 120, (8, 512), 0.015
 MAX_HELD_OUT_QUERIES, MAX_PAYOFF_QUERIES = 2000, 16000
 # Leaning on the query more, and on the prior less, than likelihood would pays where moments are unusual.
@@ -58,13 +60,14 @@ class Guess:
 
     def __init__(self, train: Annotations, val: Annotations | None = None, *, ordered: bool = False) -> None:
         usable, rng = teachable(train), np.random.default_rng(0)
-        self.ordered, self.terms = ordered, commonest_terms(train[usable], terms_of, TERMS)
+        terms, units = ORDERED_SIZE if ordered else LEARNED_SIZE
+        self.ordered, self.terms = ordered, commonest_terms(train[usable])[:terms]
         sizes = _sizes(train[usable])
         self.centre, self.spread = sizes.mean(axis=0), sizes.std(axis=0) + 0.05
         x, y = self._inputs(train, usable), _nearness(train[usable])
         self.log_prior = np.log(y.mean(axis=0) + 1e-7)
-        self.first = 0.05 * rng.standard_normal((x.shape[1], HIDDEN_UNITS), dtype=np.float32)
-        self.second = np.zeros((HIDDEN_UNITS, y.shape[1]), np.float32)
+        self.first = 0.05 * rng.standard_normal((x.shape[1], units), dtype=np.float32)
+        self.second = np.zeros((units, y.shape[1]), np.float32)
         squares = np.full_like(self.first, 0.1), np.full_like(self.second, 0.1)
 
         every = early = np.arange(usable.sum())
@@ -97,7 +100,7 @@ class Guess:
 
     def _inputs(self, split: Annotations, rows: np.ndarray | slice) -> sparse.csr_array:
         sizes = 2 * np.clip((_sizes(split[rows]) - self.centre) / self.spread, -4, 4)
-        parts = [term_matrix(split[rows], terms_of, self.terms), sizes, np.ones((len(sizes), 1))]
+        parts = [term_matrix(split[rows], self.terms), sizes, np.ones((len(sizes), 1))]
         parts += [_places(split.video)[rows]] if self.ordered else []
         return sparse.hstack([sparse.csr_array(part, dtype=np.float32) for part in parts], format="csr")
 
@@ -156,8 +159,8 @@ def _places(videos: np.ndarray) -> np.ndarray:
     for row, video in enumerate(videos):
         place[row], seen[video] = seen[video], seen[video] + 1
     count = np.array([seen[video] for video in videos], dtype=int)
-    groups = np.minimum(count, PLACES)
-    flags = np.eye(PLACES * (PLACES + 1) // 2)[groups * (groups - 1) // 2 + place * groups // count]
+    groups = np.minimum(count, MAX_PLACES)
+    flags = np.eye(MAX_PLACES * (MAX_PLACES + 1) // 2)[groups * (groups - 1) // 2 + place * groups // count]
     shares = 2 * np.column_stack([place / count, (place + 1) / count]) - 1
     return 3 * np.column_stack([flags, shares, place == 0, place == count - 1, np.log(count / 3) / 2])
 

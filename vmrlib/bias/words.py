@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse, special
 
-from vmrlib.bias.blind import ANSWERS, hits, term_matrices
+from vmrlib.bias.blind import ANSWERS, VOCABULARY_SIZE, commonest_terms, hits, term_matrix
 from vmrlib.bias.density import blocks
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.text import tokenize
 from vmrlib.metrics import MIN_VIDEOS
 
 FALSE_ALARM_RATE = 0.05  # for the whole list
@@ -22,7 +21,8 @@ def biased_words(train: Annotations, test: Annotations, count: int = 10) -> list
     allows for how many were tried. The test split plays no part in the choice, and so can check it.
     """
     train = train.clean()
-    x, x_test, words = term_matrices(train, test, tokenize)
+    words = [term for term in commonest_terms(train) if " " not in term][:VOCABULARY_SIZE]
+    x, x_test = term_matrix(train, words), term_matrix(test, words)
     _, video = np.unique(train.video, return_inverse=True)
     row, column = x.nonzero()
     videos = np.diff(sparse.csr_array((np.ones(len(row)), (column, video[row])), x.shape[::-1]).indptr)
