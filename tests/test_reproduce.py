@@ -13,7 +13,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
 from vmrlib import reproduction
 from vmrlib.errors import VmrlibError
-from vmrlib.report.outputs import read_manifest, update_manifest
+from vmrlib.report.manifest import read_manifest, update_manifest
 from vmrlib.reproduction import reproduce
 
 PARAMETERS = 'PROFILE = "demo"\nOPTIONS = {}'
@@ -30,7 +30,8 @@ _ = (folder / "manifest.json").write_text(json.dumps({"format": 1, "outputs": {"
 class Study:
     def __init__(self, profile, **options):
         self.name, self.options = Path(profile).stem, options
-        self.store, self.figures = Path.cwd() / ".vmrlib/runs" / self.name, Path.cwd() / "figures" / self.name
+        self.store = Path.cwd() / ".vmrlib/runs" / self.name
+        self.saved_figures = Path.cwd() / "figures" / self.name
 
     def check(self):
         if self.options["datasets"]:
@@ -121,6 +122,13 @@ def test_a_failure_is_named_and_changes_nothing(figures, cell, cause):
     with pytest.raises(VmrlibError, match=cause):
         reproduce(publish=True)
     assert (contents(figures), path.read_bytes()) == before
+
+
+def test_an_output_is_regenerated_by_its_name(figures):
+    lesson(WRITE)
+    lesson("1 / 0", name="02_other", outputs=["other"])
+    reproduce(only=["scores"])
+    assert [(figures / f"{name}.csv").read_text() for name in ("scores", "other")] == ["new", "old"]
 
 
 def after(file):

@@ -1,29 +1,25 @@
 from dataclasses import replace
-from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
-import torch
-from scipy import stats
 from toys import CPU, TINY, toy_corpus
 
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.generator import generate
 from vmrlib.data.simulation import SimulatedFeatures
 from vmrlib.errors import VmrlibError
-from vmrlib.methods import DEA, Diversified, Shuffle
-from vmrlib.models.base import SpanDistribution
-from vmrlib.report import kong_tables
-from vmrlib.report.comparison import encoder_passes
-from vmrlib.report.probes import best_bet
-from vmrlib.report.scores import answers, blind_scores, gain, summary, tally
+from vmrlib.methods import DEA, Diversified, Plain, Shuffle
+from vmrlib.models.vslnet import VSLNet
+from vmrlib.report.outputs import Outputs
+from vmrlib.report.scores import guessing
+from vmrlib.report.views import both_halves, reversed_half
 from vmrlib.runs.profile import Profile, find_profile
 from vmrlib.runs.protocols import Original, Resized
 from vmrlib.runs.run import View
-from vmrlib.spans import iou
-from vmrlib.study import Study
+from vmrlib.spans import VIGA_CHARADES_LENGTHS
+from vmrlib.study import Study, at_equal_cost
 
 
 def test_the_paper_profile_has_ren_et_als_settings():
@@ -166,8 +162,6 @@ def test_a_users_own_data_set_and_its_resplit(own_profile, capsys):
     assert [feeder.query_table[qid][0, 0] for qid in test.qid] == pytest.approx(test.windows_s[:, 0, 1])
     assert feeder.table[test.video[0]].mean(axis=0) == pytest.approx(0, abs=1e-5)
     assert "lacking" in study.without_resplit("mine") and not study.without_resplit("mine", "shifted")
-    own = kong_tables.own_datasets(study, "mine")
-    assert "need HiREST, which is lacking here; My videos stands in" in kong_tables.stand_ins(study, own)
 
 
 def test_a_resplit_of_a_users_data_set_can_be_used_alone(own_profile, write):
@@ -195,57 +189,85 @@ def test_second_stages_share_their_bases_reversed_sets_and_cost_what_they_claim(
     stages = study.train(
         {"dea": study.second_stage(bases, DEA()), "more": study.second_stage(bases, more, Original())}
     )
-    truths = [[a.truth.windows_s for a in answers(group, "reversed")] for group in (bases, *stages.values())]
+    truths = [
+        [r.answers(reversed_half(r)).truth.windows_s for r in group] for group in (bases, *stages.values())
+    ]
     assert np.array_equal(truths[0], truths[1]) and np.array_equal(truths[0], truths[2])
     assert not np.array_equal(*truths[0])  # each seed has its own density
     assert type(stages["more"][0].run.protocol) is Original
     costs = [runs[0], stages["dea"][0].run, stages["more"][0].run, replace(runs[0], method=Shuffle())]
-    assert list(map(encoder_passes, costs)) == [2, 4, 3, 4]
-    union, original = blind_scores(bases, "redis")[0], blind_scores(bases, View("test"))[0]
+    assert [run.encoder_passes for run in costs] == [2, 4, 3, 4]
+    assert [run.encoder_passes for run in at_equal_cost(costs)] == [4, 4, 4, 4]
+    guesser = guessing(bases)[0]
+    union, original = guesser.scores(*both_halves(guesser)), guesser.scores(View("test"))
     assert len(union) == 2 * len(original) and union.iloc[: len(original)].equals(original)
+    assert np.array_equal(guesser.answers(reversed_half(guesser)).truth.windows_s, truths[0][0])
 
 
-def test_the_best_bet_pools_the_chances_of_spans_that_overlap():
-    p = torch.zeros(1, 9, 9)
-    p[0, 0, 0], p[0, 3, 6], p[0, 4, 7] = 0.4, 0.3, 0.3
-    head = SimpleNamespace(distribution=lambda _: SpanDistribution.from_scores(p.log(), torch.ones(1, 9) > 0))
-    spans, chance = best_bet(head, {}, 1)
-    assert chance.item() == pytest.approx(0.6) and (iou(spans[0] * 9, [[3, 7], [4, 8]]) > 0.499).all()
+@pytest.mark.parametrize("first", [Plain(), Shuffle()])
+def test_a_method_with_two_stages_is_one_entry_like_any_other(tmp_path, first):
+    study = Study(TINY, seeds=2, jobs=1, store=tmp_path)
+    mute = study.corpus("generated").without_queries()
+    at_once = study.train({"dea": study.runs("qave", "generated", DEA(inner=first), corpus=mute)})["dea"]
+    stored = sorted(tmp_path.glob("*/weights.safetensors"))
+    bases = study.train({"base": study.runs("qave", "generated", first, corpus=mute)})["base"]
+    in_steps = study.train({"dea": study.second_stage(bases, DEA())})["dea"]
+    assert [result.folder for result in at_once] == [result.folder for result in in_steps]
+    assert len(stored) == 4 and stored == sorted(tmp_path.glob("*/weights.safetensors"))
 
 
-def test_cells_average_seeds_and_pair_queries():
-    def seed(*values):
-        return pd.DataFrame({"R1@0.5": values}, index=list("aabc"))
-
-    ours, theirs = (
-        [seed(100, 0, 100, 100), seed(100, 0, 0, 0)],
-        [seed(90, -10, 90, 90), seed(90, -10, -10, -10)],
-    )
-    cells = summary(ours, metrics=["R1@0.5"])
-    assert cells["ours", "R1@0.5"] == 50 and cells["ours", "seed sd"] == pytest.approx(25 * 2**0.5)
-    assert list(gain(ours, theirs).values()) == pytest.approx([10, 10, 10, 0])
-    gains = pd.DataFrame([[2, 1, 3], [-1, -3, 1], [-4, -5, -3], [5, 4, 6]], columns=["gain", "low", "high"])
-    assert tally(gains).startswith("higher in 2, lower in 1 and not told apart in 1 of 4")
-    assert tally(gains.iloc[[0, 3]]) == "higher in 2 of 2 comparisons (from +2.0 to +5.0 points)"
-    assert tally(gains.iloc[[1]]) == "not told apart, at -1.0 points (-3.0 to +1.0)"
+def test_a_model_from_a_cell_keeps_its_size_and_gets_the_profiles_schedule():
+    study = Study("demo")
+    (run,) = study.runs(VSLNet(width=8, heads=2), "generated")
+    assert (run.model.width, run.schedule) == (8, study.runs("vslnet", "generated")[0].schedule)
+    with pytest.raises(VmrlibError, match="one of vslnet, viga.* or an Architecture"):
+        study.runs(VSLNet, "generated")
 
 
-def test_intervals_allow_for_the_luck_of_the_seed():
-    def bounds(values):
-        cells = summary([pd.DataFrame({"R1@0.5": row}) for row in values], metrics=["R1@0.5"])
-        return cells["ours", "low"], cells["ours", "high"]
+@pytest.mark.parametrize("ask", [Study.title, Study.corpus, Study.rests_on, lambda s, d: s.runs("viga", d)])
+def test_a_wrong_data_set_is_answered_with_the_right_ones(ask):
+    with pytest.raises(VmrlibError, match="no data set 'charades'.*it has generated, generated-resplit"):
+        ask(Study(TINY), "charades")
 
-    # Where videos do not differ, it is Student's interval.
-    means = np.array([30.0, 31, 35])
-    assert bounds(np.outer(means, np.ones(50))) == pytest.approx(
-        stats.t.interval(0.95, 2, 32, stats.sem(means))
-    )
-    # With both kinds of noise, it covers the true mean of 50, which videos alone would not.
-    rng = np.random.default_rng(0)
-    trials = [rng.normal(50, 2, (3, 1)) + rng.normal(0, 7, 50) for _ in range(200)]
-    covered = np.mean([low < 50 < high for low, high in map(bounds, trials)])
-    by_videos = np.mean([low < 50 < high for low, high in (bounds([t.mean(axis=0)]) for t in trials)])
-    assert by_videos < 0.88 and covered >= 0.95
+
+def test_window_lengths_follow_the_training_moments_unless_the_profile_gives_them(write):
+    rows = "".join(f"v{i},100,10,{11 + i % 3},a door opens\n" for i in range(30))
+    write("video,duration,start,end,query\n" + rows, "short.csv")
+    text = 'extends = "public"\n[datasets.mine]\ntrain = "short.csv"\ntest = "short.csv"\n'
+    assert Study(write(text, "my.toml")).architecture("viga", "mine").answer_lengths == (0.01, 0.02, 0.03)
+    given = write(text + "models.viga.length_fractions = [0.5]", "my.toml")
+    assert Study(given).architecture("viga", "mine").answer_lengths == (0.5,)
+
+
+@pytest.mark.parametrize(
+    ("profile", "dataset"),
+    [("public", "charades-cd"), ("paper", "charades-sta"), ("demo", "generated-resplit")],
+)
+def test_the_built_in_profiles_keep_vigas_own_lengths_for_charades(profile, dataset):
+    assert Study(profile).architecture("viga", dataset).answer_lengths == VIGA_CHARADES_LENGTHS
+
+
+@pytest.mark.parametrize("profile", ["demo", "public", "charades-clip"])
+def test_a_notebook_run_by_hand_leaves_the_saved_figures_alone(tmp_path, monkeypatch, profile):
+    saved = tmp_path / "figures" / profile
+    for folder in saved, tmp_path / "notebooks":
+        folder.mkdir(parents=True)
+    (saved / "scores.csv").write_text("committed")
+    monkeypatch.chdir(tmp_path / "notebooks")
+    study = Study(profile)
+    Outputs.of(study, "01_lesson").table("scores", pd.DataFrame({"a": [1]}), caption="", rests_on=[])
+    assert study.saved_figures == saved and [path.read_text() for path in saved.iterdir()] == ["committed"]
+    assert (saved.with_name(f"{profile}-draft") / "scores.csv").read_text() == "a\n1\n"
+
+
+def test_only_a_whole_profile_has_its_folder_of_figures(write):
+    def folder(profile="public", **options):
+        return Study(profile, **options).saved_figures.name
+
+    assert folder() == folder(seeds=3, jobs=1, datasets=list(Profile.read(find_profile("public")).datasets))
+    assert (folder(), folder(seeds=1)) == ("public", "public-seeds1")
+    assert folder(datasets=["hirest", "charades-sta"]) == "public-charades-sta+hirest"
+    assert folder(write('extends = "demo"', "public.toml")) == "public-own"
 
 
 @pytest.mark.parametrize(("factor", "filler"), [(0.5, "blank"), (2, "blank"), (3, "footage")])

@@ -20,7 +20,7 @@ from vmrlib.errors import VmrlibError
 from vmrlib.execution import execute, normalise, read_notebook
 from vmrlib.files import replacing, working_folder
 from vmrlib.progress import RELAY, announce, terminal_columns
-from vmrlib.report.outputs import read_manifest, update_manifest
+from vmrlib.report.manifest import read_manifest, update_manifest
 from vmrlib.runs.parallel import THREAD_VARIABLES, TURN
 from vmrlib.study import Study
 
@@ -41,10 +41,10 @@ def reproduce(
 ) -> Path:
     """Run the notebooks under `profile` and return the folder of figures.
 
-    `only` picks notebooks by number or name, `fresh` first empties the profile's run store, and `publish`
-    saves the outputs into notebooks/. A notebook changes the figures only if it finishes and writes all that
-    its metadata promises; otherwise this raises VmrlibError. `scheduler` is the address of a Dask cluster
-    to train on.
+    `only` picks notebooks by number, name or output, `fresh` first empties the profile's run store, and
+    `publish` saves the outputs into notebooks/. A notebook changes the figures only if it finishes and writes
+    all that its metadata promises; otherwise this raises VmrlibError. Other `datasets` or `seeds` than the
+    profile's get a folder of their own. `scheduler` is the address of a Dask cluster to train on.
     """
     root = working_folder()
     notebooks = _choose(_find(root), only)
@@ -60,7 +60,8 @@ def reproduce(
         options["scheduler"] = scheduler
     study = Study(profile, **options)
     study.check()
-    read_manifest(study.figures)  # a damaged one should stop us now, not after hours of training
+    figures = study.saved_figures
+    read_manifest(figures)  # a damaged one should stop us now, not after hours of training
     if fresh and study.store.exists():
         shutil.rmtree(study.store)
 
@@ -75,7 +76,7 @@ def reproduce(
     side_by_side = min(SIDE_BY_SIDE, len(notebooks), jobs or loky.cpu_count())
     environment = dict.fromkeys(THREAD_VARIABLES, str(max(loky.cpu_count() // side_by_side, 1))) | environment
     scratch = tempfile.TemporaryDirectory()  # our own, as another command may be running the same notebooks
-    saved, staged = root / ".vmrlib" / "notebooks" / study.name, Path(scratch.name)
+    saved, staged = root / ".vmrlib" / "notebooks" / figures.name, Path(scratch.name)
     environment[TURN] = str(staged / "turn.lock")
     stop, failed = threading.Event(), threading.Event()
 
@@ -95,13 +96,13 @@ def reproduce(
             failed.set()
             raise
         announce(f"      {path.stem} done in {tqdm.format_interval(time.monotonic() - started)}")
-        return source, normalise(source, executed, local_paths | {str(staging): f"figures/{study.name}"})
+        return source, normalise(source, executed, local_paths | {str(staging): f"figures/{figures.name}"})
 
     threads = ThreadPoolExecutor(side_by_side)
     try:
         waves = (threads.map(run, wave) for _, wave in groupby(notebooks, sums_up.__getitem__))
         for path, (source, tidy) in zip(notebooks, chain.from_iterable(waves), strict=True):
-            _promote(path.stem, source.metadata.vmrlib.outputs, staged / path.stem, study.figures)
+            _promote(path.stem, source.metadata.vmrlib.outputs, staged / path.stem, figures)
             _write(tidy, saved / path.name)
             if publish:
                 if read_notebook(path) != source:
@@ -114,8 +115,8 @@ def reproduce(
         stop.set()
         threads.shutdown()
         scratch.cleanup()
-    announce(f"Tables and figures: {study.figures}\nExecuted notebooks: {saved}")
-    return study.figures
+    announce(f"Tables and figures: {figures}\nExecuted notebooks: {saved}")
+    return figures
 
 
 def _find(root: Path) -> list[Path]:
@@ -130,9 +131,13 @@ def _find(root: Path) -> list[Path]:
 
 def _choose(paths: list[Path], only: Sequence[str]) -> list[Path]:
     names = {name: path for path in paths for name in (path.name[:2], path.stem, path.name)}
-    for name in only:
-        if name.zfill(2) not in names:
-            raise VmrlibError(f"No notebook {name!r}: choose from {', '.join(path.stem for path in paths)}.")
+    if not {name.zfill(2) for name in only} <= names.keys():
+        outputs = {name: path for path in paths for name in read_notebook(path).metadata.vmrlib.outputs}
+        names = outputs | names
+        for name in only:
+            if name.zfill(2) not in names:
+                choices = ", ".join([*(path.stem for path in paths), *outputs])
+                raise VmrlibError(f"No notebook or output {name!r}: choose from {choices}.")
     return sorted({names[name.zfill(2)] for name in only}) or paths
 
 

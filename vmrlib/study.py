@@ -2,23 +2,41 @@
 
 import sys
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any, cast
+
+import numpy as np
+import torch
 
 from vmrlib.data.annotations import Dataset
+from vmrlib.edits.time_map import TimeMap
 from vmrlib.errors import VmrlibError
 from vmrlib.files import working_folder
 from vmrlib.methods.base import Method, Plain
-from vmrlib.models.viga import ViGA
-from vmrlib.report.outputs import Outputs
-from vmrlib.runs.corpus import Corpus
+from vmrlib.models import MODELS
+from vmrlib.models.base import Architecture
+from vmrlib.runs.corpus import Corpus, Samples
+from vmrlib.runs.devices import choose_device
 from vmrlib.runs.loading import corpus_of, dataset_of
-from vmrlib.runs.profile import Profile, find_profile
-from vmrlib.runs.protocols import Protocol
+from vmrlib.runs.profile import BUILT_IN, Profile, find_profile
+from vmrlib.runs.protocols import Original, Protocol
 from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, View
 from vmrlib.runs.run_folder import warn_of_mixed_precision
 from vmrlib.runs.store import Store
+
+ANSWER_LENGTHS = 7  # as many as ViGA's authors chose for Charades
+
+
+@dataclass(frozen=True)
+class _BasesReversed(Protocol):
+    """Holds the place of a base's ReDis protocol, which is known only once the base has been trained."""
+
+    def videos(self, samples: Samples, index: np.ndarray, draws: np.ndarray) -> TimeMap:
+        raise VmrlibError("This run's reversed data comes from its base: pass the run to `study.train`.")
 
 
 class Study:
@@ -39,19 +57,40 @@ class Study:
         path = find_profile(profile)
         self.name, self.profile = path.stem, Profile.read(path)
         self.store = Path(store or working_folder() / ".vmrlib" / "runs" / self.name)
-        self.saved_figures = working_folder() / "figures" / self.name
-        self.figures = Path(figures or self.saved_figures)  # `reproduce` stages each notebook's elsewhere
         for option, count in ("seeds", seeds), ("jobs", jobs):
             if count is not None and count < 1:
                 raise VmrlibError(f"--{option} must be at least 1, not {count}.")
         self.seeds = list(range(seeds or self.profile.seeds))
-        if unknown := [name for name in datasets if name not in self.profile.datasets]:
-            known = ", ".join(self.profile.datasets)
-            raise VmrlibError(f"The {self.name} profile has no data set {unknown[0]!r}; it has {known}.")
-        self._names = [name for name in self.profile.datasets if name in datasets or not datasets]
+        self._names = list(self.profile.datasets)
+        for name in datasets:
+            self._require(name)
+        self._names = [name for name in self._names if name in datasets or not datasets]
+        self.saved_figures = working_folder() / "figures" / self._folder_name(path)
+        # Only `reproduce` replaces a profile's figures, and only with those of a notebook that finished.
+        self.figures = Path(figures or f"{self.saved_figures}-draft")
         self._runs = Store(self.store, jobs, device, scheduler=scheduler)
         self._corpora: dict[str, Corpus] = {}
         self._feature_reports: dict[str, list[str]] = {}
+
+    def _require(self, name: str) -> None:
+        if name not in self._names:
+            known = ", ".join(self._names)
+            raise VmrlibError(f"There is no data set {name!r} in this {self.name} study; it has {known}.")
+
+    def _folder_name(self, path: Path) -> str:
+        """Other seeds, fewer data sets, or a namesake of a built-in profile must not replace its results."""
+        built_in = BUILT_IN.resolve() / path.name
+        parts = [self.name, *["own"] * (path != built_in and built_in.exists())]
+        if self._names != list(self.profile.datasets):
+            parts.append("+".join(self._names))
+        if len(self.seeds) != self.profile.seeds:
+            parts.append(f"seeds{len(self.seeds)}")
+        return "-".join(parts)
+
+    @property
+    def device(self) -> torch.device:
+        """Where this process runs a model."""
+        return choose_device(self._runs.device)
 
     def check(self) -> None:
         """Raise VmrlibError now for anything that training would need later, and describe the data."""
@@ -64,11 +103,6 @@ class Study:
                     notes.append(f"{split} loses {dropped} of {len(rows):,} queries, whose moments are empty")
             for note in notes:
                 print(f"{self.title(name)}: {note}", file=sys.stderr)
-
-    def outputs(self, notebook: str) -> Outputs:
-        """Under `demo`, each output is shown beside the one committed from the real annotations."""
-        beside = self.saved_figures.with_name("public") if self.name == "demo" else None
-        return Outputs(self.figures, notebook, self.seeds, beside)
 
     @cached_property
     def datasets(self) -> dict[str, Dataset]:
@@ -104,37 +138,70 @@ class Study:
             return ""
         return " The paper's out-of-distribution results need a resplit data set, which is lacking here."
 
+    @property
+    def titles(self) -> dict[str, str]:
+        return {name: data.title for name, data in self.datasets.items()}
+
     def title(self, name: str) -> str:
-        return self.datasets[name].title
+        self._require(name)
+        return self.titles[name]
 
     def source_of(self, name: str) -> str:
         """The data set that this one is a resplit of, or nothing."""
         return self.profile.data(name).resplit_of
 
-    def viga_lengths(self, name: str) -> tuple[float, ...] | None:
-        """ViGA's window lengths on a data set that it is trained on."""
-        viga = self.profile.architecture("viga", name)
-        return viga.length_fractions if isinstance(viga, ViGA) and self.profile.data(name).main else None
-
-    def rests_on(self, *names: str) -> list[str]:
-        """The labels for results of training on these data sets."""
-        labels = {
-            "generated annotations" if self.datasets[n].generated else "real annotations" for n in names
-        }
-        labels |= {"real features" if self.profile.data(n).features else "simulated features" for n in names}
+    def rests_on(self, *names: str, features: bool = True) -> list[str]:
+        """The labels for results on these data sets, or on their annotations alone."""
+        labels = set()
+        for name in names:
+            self._require(name)
+            labels.add("generated annotations" if self.datasets[name].generated else "real annotations")
+            if features:
+                labels.add("real features" if self.profile.data(name).features else "simulated features")
         return sorted(labels)
 
     def corpus(self, name: str) -> Corpus:
         """A data set ready for training."""
+        self._require(name)
         if name not in self._corpora:
             found = corpus_of(self.datasets[name], self.profile.data(name))
             self._corpora[name], self._feature_reports[name] = found
         return self._corpora[name]
 
-    def runs(self, model: str, dataset: str, method: Method | None = None) -> list[Run]:
-        """A run for each seed, at the profile's size and schedule. `dataclasses.replace` changes any part."""
-        settings = self.profile.architecture(model, dataset), self.profile.schedule(model, dataset)
-        return [Run(self.corpus(dataset), *settings, method or Plain(), seed) for seed in self.seeds]
+    def architecture(self, model: str, dataset: str) -> Architecture:
+        """A model at the profile's size. Window lengths that it leaves open follow the training moments."""
+        self._require(dataset)
+        architecture = self.profile.architecture(model, dataset)
+        given = self.profile.models.get(model, {}) | self.profile.data(dataset).models.get(model, {})
+        if architecture.answer_lengths is None or "length_fractions" in given:
+            return architecture
+        lengths = np.diff(self.datasets[dataset].train.moments)
+        typical = np.quantile(lengths, (np.arange(ANSWER_LENGTHS) + 0.5) / ANSWER_LENGTHS).round(3)
+        fitted: dict[str, Any] = {"length_fractions": np.unique(typical.clip(0.001)).tolist()}
+        return replace(architecture, **fitted)
+
+    def runs(
+        self, model: str | Architecture, dataset: str, method: Method | None = None, **changes: Any
+    ) -> list[Run]:
+        """A run for each seed, on the profile's schedule for that model. `changes` replace parts of `Run`.
+
+        A method with a first stage gets both stages, and `changes` apply to the first.
+        """
+        if isinstance(model, str):
+            name, model = model, self.architecture(model, dataset)
+        elif isinstance(model, Architecture):
+            name = next((name for name, kind in MODELS.items() if isinstance(model, kind)), "default")
+        else:
+            raise VmrlibError(f"A model is one of {', '.join(MODELS)} or an Architecture(), not {model!r}.")
+        method = method or Plain()
+        first = Run(
+            self.corpus(dataset), model, self.profile.schedule(name, dataset), method.first_stage or method
+        )
+        runs = [replace(first, **{"seed": seed} | changes) for seed in self.seeds]
+        if method.first_stage is None:
+            return runs
+        untrained = [cast(Result, SimpleNamespace(run=run, redis=_BasesReversed)) for run in runs]
+        return self.second_stage(untrained, method)
 
     def second_stage(
         self, bases: Sequence[Result], method: Method, protocol: Protocol | None = None
@@ -147,9 +214,39 @@ class Study:
     ) -> dict[Key, list[Result]]:
         """Finish the runs in parallel, reusing stored ones, and answer their test splits and `also`."""
         flat = [run for group in runs.values() for run in group]
-        folders = self._runs.complete(
-            (run, [View("test"), View("test", run.protocol), *also]) for run in flat
-        )
+        if any(_BasesReversed() in run.select_on for run in flat):
+            flat = self._with_bases_trained(flat, also)
+        folders = self._runs.complete((run, _views(run, also)) for run in flat)
         warn_of_mixed_precision(flat, folders)
         results = (Result(run, folder, self._runs) for run, folder in zip(flat, folders, strict=True))
         return {key: [next(results) for _ in group] for key, group in runs.items()}
+
+    def _with_bases_trained(self, runs: list[Run], also: Sequence[View]) -> list[Run]:
+        """Train the bases that second stages wait for, beside the other runs, and reverse their habits."""
+        waiting = {run: run.base for run in runs if run.base and _BasesReversed() in run.select_on}
+        folders = self._runs.complete(
+            (waiting[run], [View("train")]) if run in waiting else (run, _views(run, also)) for run in runs
+        )
+        ready = []
+        for run, folder in zip(runs, folders, strict=True):
+            if run in waiting:
+                redis = Result(waiting[run], folder, self._runs).redis()
+                protocol = redis if run.protocol == _BasesReversed() else run.protocol
+                run = replace(run, protocol=protocol, select_on=(Original(), redis))
+            ready.append(run)
+        return ready
+
+
+def _views(run: Run, also: Sequence[View]) -> list[View]:
+    return [View("test"), View("test", run.protocol), *also]
+
+
+def at_equal_cost(runs: Sequence[Run]) -> list[Run]:
+    """Each run as if its steps took two encoder passes: with only one, it gets twice the epochs."""
+
+    def doubled(run: Run) -> Run:
+        schedule = run.schedule  # its course of learning rates is stretched too
+        step_epochs = schedule.step_epochs * (2 if schedule.decay == "step" else 1)
+        return replace(run, schedule=replace(schedule, epochs=2 * schedule.epochs, step_epochs=step_epochs))
+
+    return [doubled(run) if run.method.encoder_passes == 1 else run for run in runs]

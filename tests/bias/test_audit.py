@@ -2,18 +2,15 @@ import json
 import subprocess
 import sys
 
-import matplotlib.pyplot as plt
-import numpy as np
 import pytest
 
 from vmrlib.bias.audit import audit
 from vmrlib.cli import main
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.catalog import load_dataset, released_predictions
+from vmrlib.data.catalog import released_predictions
 from vmrlib.data.generator import generate
 from vmrlib.data.predictions import Predictions
 from vmrlib.errors import VmrlibError
-from vmrlib.report import bias_plots, bias_tables, published
 
 HEADER = "video,duration,start,end,query\n"
 TRAIN = HEADER + "a,32,0,8,sit\nb,32,0,8,sit\nc,32,20,10,sit\n"
@@ -81,37 +78,3 @@ def test_shuffles_released_predictions(real_data):
     result = audit("charades-cd", predictions=released_predictions("charades-cd"))
     guess = result["blind"][result["best_blind"]]["R1@0.5"]
     assert result["margin"]["R1@0.5"]["margin"] == pytest.approx(47.1 - guess, abs=0.1)
-
-
-def test_published_look_ups():
-    assert published.kong_value("charades-sta", "viga", "traditional", "bias_ratio") == 93.04
-    assert published.kong_value("activitynet", "shuffle", "redis", "mIoU", dea=True) == 37.09
-    assert published.kong_value("qvhighlights", "moment-detr", "redis", dea=True) == 37.26
-    assert np.isnan(published.kong_value("charades-cd", "shuffle", "resplit", dea=True))
-    assert np.isnan(published.kong_value("generated", "viga", "traditional"))
-    assert published.kong_table2()["R1@0.5"].tolist() == [17.38, 26.28, 16.75, 22.41]
-    recalls = published.kong().query("table == 1")[["R1@0.3", "R1@0.5", "R1@0.7"]]
-    assert (np.diff(recalls) < 0).all()
-
-
-def test_generated_data_is_set_beside_nothing_published():
-    datasets = [generate(videos=40)]
-    for table in (bias_tables.bias_ratios(datasets, lambda _: (0.2,)), bias_tables.blind_baselines(datasets)):
-        assert bias_tables.rests_on(datasets, table) == ["generated annotations"]
-
-
-def test_published_models_stand_beside_the_split_they_were_tested_on(real_data):
-    datasets = [load_dataset("activitynet")]
-    table = bias_tables.blind_baselines(datasets)
-    models = table[table.kind == "published, with video"].index.droplevel(0)
-    assert set(models) == {("val_2", "ViGA"), ("val_2", "Shuffle"), ("val_1", "VSLNet")}
-    assert table["R1@0.5"].to_dict()["ActivityNet", "val_1", "text"] == pytest.approx(41.1, abs=0.3)
-    assert [claim.split()[0] for claim in bias_tables.beaten_by_text(table)] == ["ViGA", "VSLNet"]
-    assert bias_tables.rests_on(datasets, table) == ["real annotations", "published"]
-
-
-def test_a_query_stays_text_in_its_picture():
-    fig = bias_plots.plot_guess(r"pays $\oops$ for it", 30, np.array([0, 8]), np.array([0, 9]))
-    fig.draw_without_rendering()  # would raise if the dollars opened a formula
-    assert r"$\oops$" in fig.axes[0].get_title()
-    plt.close(fig)

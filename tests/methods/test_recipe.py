@@ -3,20 +3,16 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
-from toys import CPU, TINY, batch_of, small, time_map, toy_corpus
+from toys import CPU, batch_of, small, time_map, toy_corpus
 
-from vmrlib.methods import DEA, Plain, Recipe
+from vmrlib.methods import Recipe
 from vmrlib.methods.recipe import match_loss
-from vmrlib.metrics import interval
 from vmrlib.models import MODELS
-from vmrlib.report import comparison, shortcuts
 from vmrlib.runs.prediction import predict
 from vmrlib.runs.protocols import Shifted, WrongQuery, WrongVideo
 from vmrlib.runs.run import Run, View
-from vmrlib.study import Study
 
 
 @pytest.fixture(scope="module")
@@ -77,33 +73,3 @@ def test_the_wrong_video_under_an_edit_keeps_the_edited_label(feeder):
     right, wrong = (p.videos(samples, index, draws) for p in (Shifted(1, 1), WrongVideo(Shifted(1, 1))))
     assert (wrong.windows == right.windows).all()
     assert not any(set(a) & set(b) - {0} for a, b in zip(right.rows, wrong.rows, strict=True))
-
-
-def test_the_shortcut_share_takes_the_best_of_three_probes():
-    hits = {"plain": 8, "prior": 1, "text": 2, "video only": 4, "wrong video": 7}
-    scores = {k: pd.DataFrame({"R1@0.5": 100.0 * (np.arange(10) < n)}) for k, n in hits.items()}
-    found = shortcuts.shortcut_share(scores)
-    assert found["low"] < found["share"] == 0.5 < found["high"]
-    assert interval([1, 2, 3], list("abc"), per=[2, 4, 6]) == (0.5, 0.5)
-
-
-def test_tuning_sees_no_test_video(tmp_path):
-    study = Study(TINY, store=tmp_path)
-    corpus = study.corpus("generated-resplit")
-    carved = comparison.carved(corpus).splits
-    used = [set(split.video) for split in carved.values()]
-    assert set().union(*used) == {*corpus.splits["train"].video, *corpus.splits["val"].video}
-    assert sum(map(len, used)) == len(set().union(*used))
-    # A resplit's test videos come from its source's training split, so it cannot borrow that tuning.
-    names = ["generated", "generated-resplit"]
-    assert comparison.tuning_grounds(study, names) == dict(zip(names, names, strict=True))
-
-
-def test_every_contestant_keeps_to_the_budget(tmp_path):
-    study = Study(TINY, store=tmp_path, jobs=1)
-    (run,) = study.runs("qave", "generated")
-    base = study.train({"base": [replace(run, schedule=replace(run.schedule, epochs=2))]})["base"]
-    for method in (Plain(), *comparison.RIVALS, Recipe()):
-        (contestant,) = comparison.within_budget(study, base, method)
-        assert comparison.encoder_passes(contestant) == (2 if method == Recipe() else 4)
-        assert (contestant.base is not None) == isinstance(method, DEA)

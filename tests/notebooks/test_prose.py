@@ -9,8 +9,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from vmrlib.report.evidence import Tables
-from vmrlib.report.outputs import read_manifest, read_table
+from vmrlib.report.manifest import read_manifest, read_table
 
 ROOT = Path(__file__).parents[2]
 PUBLIC = ROOT / "figures" / "public"
@@ -25,25 +24,31 @@ def displayed(number):
     return [output.get("data", {}) for cell in notebook(number).cells for output in cell.get("outputs", [])]
 
 
-@pytest.mark.parametrize("name", read_manifest(PUBLIC))
+def is_rounded(cell, value):
+    if re.fullmatch(r"-?[\d.]+", cell) and re.fullmatch(r"-?[\d.]+(e-?\d+)?", value):
+        return float(cell) == round(float(value), len(cell.partition(".")[2]))
+    return html.unescape(cell) == (value or "–")
+
+
+@pytest.mark.parametrize("name", [name for name in read_manifest(PUBLIC) if not name.endswith("_claims")])
 def test_a_notebook_shows_the_committed_result(name):
-    """Sentences that quote numbers are computed beside these, so they are as current as these are."""
+    """Under `demo`, it follows the notebook's own. Under `public`, it is the notebook's own."""
     entry = read_manifest(PUBLIC)[name]
     shown = displayed(entry["notebook"][:2])
     (place,) = (i for i, data in enumerate(shown) if f"<b>{name}.</b>" in data.get("text/html", ""))
-    if f"{name}.png" in entry["files"]:
-        assert base64.b64decode(shown[place - 1]["image/png"]) == (PUBLIC / f"{name}.png").read_bytes()
+    if not entry["data"]:  # a schematic is the same under every profile
         return
-    body = shown[place]["text/html"].partition("<tbody>")[2]
-    rows = [re.findall(r"<td>(.*?)</td>", row) for row in body.split("<tr>")[1:]]
+    is_demo = "generated annotations" in shown[place]["text/html"]
+    page = shown[place + is_demo]["text/html"]
+    if f"{name}.png" in entry["files"]:
+        picture = re.search(r'base64,([^"]*)', page)[1] if is_demo else shown[place - 1]["image/png"]
+        assert base64.b64decode(picture) == (PUBLIC / f"{name}.png").read_bytes()
+        return
+    rows = [re.findall(r"<td>(.*?)</td>", row) for row in page.partition("<tbody>")[2].split("<tr>")[1:]]
     saved = list(csv.reader((PUBLIC / f"{name}.csv").read_text(encoding="utf-8").splitlines()))
     assert rows
-    for cells, values in zip(rows, saved[-len(rows) :], strict=True):
-        for cell, value in zip(cells, values[-len(cells) :], strict=True):
-            if re.fullmatch(r"-?[\d.]+", cell):
-                assert float(cell) == round(float(value), len(cell.partition(".")[2]))
-            else:
-                assert html.unescape(cell) == (value or "–")
+    for cells, values in zip(rows, map(iter, saved[-len(rows) :]), strict=True):
+        assert all(any(is_rounded(cell, value) for value in values) for cell in cells)  # some are hidden
 
 
 @pytest.mark.parametrize("number", [path.name[:2] for path in sorted(ROOT.glob("notebooks/*.ipynb"))])
@@ -64,18 +69,17 @@ def same_kind_splits_look_alike(folder):
 
 
 def a_moved_label_cannot_be_found(folder):
-    return (
-        Tables(folder)["redis_readings"].loc["generated times", ("gain over best fixed span", "low")].max()
-    ) < 0
+    readings = read_table(folder / "redis_readings.csv", 2, 2)
+    return readings.loc["generated times", ("gain over best fixed span", "low")].max() < 0
 
 
 def longer_videos_are_harder_to_guess(folder):
-    guesser = Tables(folder)["ren_lengths"]["ours", R1].sort_index()["footage", "text (blind)"]
+    guesser = read_table(folder / "ren_lengths.csv", 2, 3)["ours", R1].sort_index()["footage", "text (blind)"]
     return guesser[3] < guesser[1]
 
 
 def edits_are_easy_to_spot(folder):
-    return Tables(folder)["ren_domains"]["low"].iloc[0] > 60
+    return read_table(folder / "ren_domains.csv", 1, 1)["low"].iloc[0] > 60
 
 
 def a_resplit_spoils_the_usual_place(folder):

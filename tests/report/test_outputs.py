@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -14,7 +15,8 @@ import pytest
 from vmrlib import progress
 from vmrlib.errors import VmrlibError
 from vmrlib.report import escaping, outputs
-from vmrlib.report.outputs import Outputs, read_manifest, say, show_source
+from vmrlib.report.manifest import read_manifest, read_table
+from vmrlib.report.outputs import Outputs, say, show_source
 
 AWKWARD = ["<script>", "$x^2$", "100%", "=1+1", "[0, 1) a_b & {c} \\ ~ #", "β ≥ 0.5 ± λ", r"$\nope$"]
 ABOUT = {"caption": "About <b> $x^2$ 100%.", "rests_on": ["published", "real annotations"]}
@@ -61,6 +63,23 @@ def test_a_table_is_rounded_for_readers_and_exact_in_csv(out, shown, tmp_path):
     for text in (tex, shown[0]["text/html"]):
         assert "Rests on: real annotations, published." in text
     assert "<td>–</td>" in shown[0]["text/html"]
+
+
+def test_hidden_columns_are_still_saved(out, shown, tmp_path):
+    frame = scores().rename(columns={"queries": "seed sd"})
+    out.table("scores", frame, hide=[("test_ood", "gain")], **ABOUT)
+    assert re.findall("<td>(.*?)</td>", shown[0]["text/html"]) == ["33.33", "40.00"]
+    assert "only in scores.csv: 2." in shown[0]["text/html"]
+    assert read_table(tmp_path / "scores.csv", 2, 2).shape == (2, 3)
+
+
+def test_a_table_that_quotes_a_paper_says_so(out, tmp_path):
+    for name, label in {"quoting": "published", "own": "my unpublished model"}.items():
+        out.table(name, scores().rename(columns={"gain": label}), caption="", rests_on=["real annotations"])
+    assert {name: entry["data"] for name, entry in read_manifest(tmp_path).items()} == {
+        "own": ["real annotations"],
+        "quoting": ["real annotations", "published"],
+    }
 
 
 def test_text_stays_text_in_tables(out, shown, tmp_path):
@@ -184,7 +203,7 @@ def test_each_output_is_shown_beside_its_saved_namesake(tmp_path, shown):
     public.table("scores", scores() + 50, **ABOUT)
     public.table("awkward", awkward(), **ABOUT)
     public.figure("bars", bars(), numbers=scores(), **ABOUT)
-    pd.testing.assert_frame_equal(outputs.read_table(tmp_path / "public" / "bars.csv", 2, 2), scores())
+    pd.testing.assert_frame_equal(read_table(tmp_path / "public" / "bars.csv", 2, 2), scores())
     shown.clear()
 
     demo = Outputs(tmp_path / "demo", "01_lesson", [0], beside=tmp_path / "public")
@@ -197,6 +216,8 @@ def test_each_output_is_shown_beside_its_saved_namesake(tmp_path, shown):
     assert "&lt;script&gt;" in shown[-1]["text/html"] and "<script>" not in shown[-1]["text/html"]
     demo.figure("bars", bars(), **generated)
     assert "data:image/png" in shown[-1]["text/html"]
+    demo.table("scores", pd.concat({"one more factor": scores()}), decimals=1, hide=["gain"], **generated)
+    assert "83.3" in shown[-1]["text/html"] and "gain" not in shown[-1]["text/html"]
     demo.table("new", scores(), **generated)
     assert "For comparison" not in shown[-1]["text/html"]
     assert "83.3" not in (tmp_path / "demo" / "scores.csv").read_text()

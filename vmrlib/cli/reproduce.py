@@ -10,7 +10,7 @@ from vmrlib.cli.options import Count, Device
 
 def reproduce(
     profile: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="PROFILE")] = "demo",
-    only: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NN [NN ...]")] = (),
+    only: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME [NAME ...]")] = (),
     datasets: Annotated[tuple[str, ...], tyro.conf.arg(metavar="NAME [NAME ...]")] = (),
     seeds: Count = None,
     jobs: Count = None,
@@ -23,7 +23,7 @@ def reproduce(
 
     Args:
         profile: demo, public, paper, or a TOML file of your own.
-        only: Run only the notebooks with these numbers, such as 01.
+        only: Run only the notebooks with these numbers or outputs, such as 01 or kong_table2.
         datasets: Use only these of the profile's data sets.
         seeds: How many seeds to train, in place of the profile's number.
         jobs: How many training runs go at once.

@@ -1,15 +1,14 @@
-"""Showing a notebook's tables and figures, and saving each with a record of what it rests on."""
+"""Showing a notebook's tables, figures and claims, and saving each with a record of what it rests on."""
 
 import base64
 import html
 import inspect
-import json
 import re
 import textwrap
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -20,14 +19,16 @@ from matplotlib.transforms import Bbox
 
 from vmrlib.errors import VmrlibError
 from vmrlib.files import replacing
+from vmrlib.report.claims import judge
 from vmrlib.report.escaping import keep_dollars, map_text, spreadsheet
+from vmrlib.report.manifest import CLAIMS, LABELS, basis_of, read_manifest, read_table, update_manifest
+from vmrlib.report.scores import labels
 from vmrlib.report.style import use_style
 from vmrlib.report.tex import latex_table
+from vmrlib.study import Study
 from vmrlib.version import VERSION
 
-LABELS = ("real annotations", "generated annotations", "simulated features", "real features", "published")
 LIBRARIES = ("torch", "numpy", "scipy", "pandas", "matplotlib", "seaborn", "h5py")
-MANIFEST_FORMAT = 1
 
 
 class Outputs:
@@ -39,7 +40,14 @@ class Outputs:
 
     def __init__(self, folder: Path, notebook: str, seeds: Sequence[int], beside: Path | None = None) -> None:
         self.folder, self.notebook, self.seeds, self.beside = Path(folder), notebook, seeds, beside
+        self._claims: dict[tuple[str, str], dict[str, Any]] = {}
         use_style()
+
+    @classmethod
+    def of(cls, study: Study, notebook: str) -> Self:
+        """Under `demo`, each output is shown beside the one committed from the real annotations."""
+        beside = study.saved_figures.with_name("public") if study.name == "demo" else None
+        return cls(study.figures, notebook, study.seeds, beside)
 
     def table(
         self,
@@ -50,17 +58,20 @@ class Outputs:
         rests_on: Sequence[str],
         decimals: int | Mapping[Any, int] = 2,
         seeds: Sequence[int] | None = None,
+        hide: Sequence[Any] = (),
     ) -> None:
         """Show `frame`, and write `name`.csv with every digit and `name`.tex rounded.
 
-        `decimals` is one number, or one for each column that should differ from 2.
+        `decimals` is one number, or one for each column that should differ from 2. Columns or titles named
+        in `hide` are only in the files, and so is `seed sd`. A `published` label joins `rests_on`.
         """
         entry = self._entry(name, (".csv", ".tex"), caption, rests_on, seeds)
+        if "published" not in entry["data"] and _has_label(frame, "published"):
+            entry["data"].append("published")
         caption = f"{caption} {_basis(entry['data'])}"
-        index, shown = _has_index(frame), _for_readers(frame, decimals)
-        tex = latex_table(
-            shown, frame.dtypes.map(pd.api.types.is_numeric_dtype).tolist(), index, name, caption
-        )
+        index, cells = _has_index(frame), _for_readers(frame, decimals)
+        is_number = frame.dtypes.map(pd.api.types.is_numeric_dtype).tolist()
+        tex = latex_table(cells, is_number, index, name, caption)
         with (
             replacing(self.folder / f"{name}.csv") as first,
             replacing(self.folder / f"{name}.tex") as second,
@@ -68,12 +79,54 @@ class Outputs:
             _write_csv(frame, first)
             second.write_text(tex, encoding="utf-8")
         update_manifest(self.folder, {name: entry})
+        shown = _without(cells, hide)
+        if hidden := cells.shape[1] - shown.shape[1]:
+            caption += f" Columns found only in {name}.csv: {hidden}."
         _show(name, caption, _html(shown, index), shown.to_string(index=index) + "\n")
         if other := self._namesake(name, ".csv"):
-            theirs = read_table(other, frame.columns.nlevels, index * frame.index.nlevels)
-            if not isinstance(decimals, int):  # the other table can have columns that this one lacks
+            index_columns = index * frame.index.nlevels
+            if frame.columns.nlevels > 1:  # the other table can have other factors, each with no title
+                index_columns = re.split(rb"[^,]", other.read_bytes(), maxsplit=1)[0].count(b",")
+            theirs = _without(read_table(other, frame.columns.nlevels, index_columns), hide)
+            if not isinstance(decimals, int):  # and columns that this one lacks
                 decimals = dict.fromkeys(theirs, max(decimals.values(), default=2)) | dict(decimals)
             _show_namesake(other, _html(_for_readers(theirs, decimals), index))
+
+    def claim(
+        self,
+        text: str,
+        evidence: pd.DataFrame,
+        *,
+        rests_on: Sequence[str],
+        paper: str = "ours",
+        shown_in: str = "argued",
+        measure: str = "gain",
+        seeds: Sequence[int] | None = None,
+        needs_real_features: bool = False,
+    ) -> None:
+        """Judge a claim by gains that are above zero if it is true, show the verdict, and save it.
+
+        `shown_in` is the paper's own evidence, and `measure` says what ours is. Simulated features cannot
+        speak to a claim about a score itself, which `needs_real_features`.
+        """
+        name, about = self.notebook + CLAIMS, "The claims that this notebook tests."
+        own = self._entry(name, [".csv"], about, rests_on, seeds)
+        is_real = "real features" in rests_on and "simulated features" not in rests_on
+        found = judge(evidence, can_tell=is_real or not needs_real_features)
+        row = {"verdict": found["verdict"], "measure": measure, "shown in": shown_in} | found
+        self._claims[paper, text] = row | {
+            "seeds": len(own["seeds"]),
+            "ours rests on": ", ".join(own["data"]),
+        }
+        claims = pd.DataFrame.from_dict(self._claims, "index").rename_axis(["paper", "claim"])
+        with replacing(self.folder / f"{name}.csv") as csv:
+            _write_csv(claims, csv)
+        update_manifest(self.folder, {name: self._entry(name, [".csv"], about, basis_of(claims), None)})
+        counts = f"{found['for']} for and {found['against']} against, of {found['of']}"
+        detail = f"{measure}: {found['ours']:+z.1f} on average; {counts}" if found["of"] else "no comparison"
+        claim, outcome = f"“{text}” ({paper}, {shown_in}):", f"({detail})."
+        page = f"<p>{html.escape(claim)} <b>{found['verdict']}</b> {html.escape(outcome)}</p>"
+        _show_page(page, f"{claim} {found['verdict']} {outcome}")
 
     def figure(
         self,
@@ -134,36 +187,6 @@ class Outputs:
         }
 
 
-def read_manifest(folder: Path) -> dict[str, dict[str, Any]]:
-    """The outputs listed in `folder`, by name."""
-    path = folder / "manifest.json"
-    if not path.exists():
-        return {}
-    try:
-        manifest = json.loads(path.read_bytes())
-        if manifest["format"] == MANIFEST_FORMAT:
-            return manifest["outputs"]
-    except ValueError, KeyError, TypeError:
-        pass
-    raise VmrlibError(f"{path} is damaged or from another version of vmrlib: delete it and run again.")
-
-
-def read_table(path: Path, header_rows: int, index_columns: int) -> pd.DataFrame:
-    """A CSV file that `Outputs` wrote."""
-    header = list(range(header_rows)) if header_rows > 1 else 0
-    try:
-        return pd.read_csv(path, header=header, index_col=list(range(index_columns)) or None)
-    except OSError, ValueError, IndexError:
-        raise VmrlibError(f"{path} is missing or damaged: run the notebook that writes it again.") from None
-
-
-def update_manifest(folder: Path, entries: Mapping[str, dict[str, Any] | None]) -> None:
-    """Add or replace `entries` in the manifest of `folder`; None removes one."""
-    outputs = {name: entry for name, entry in sorted({**read_manifest(folder), **entries}.items()) if entry}
-    with replacing(folder / "manifest.json") as scratch:
-        scratch.write_text(json.dumps({"format": MANIFEST_FORMAT, "outputs": outputs}, indent=1) + "\n")
-
-
 def say(text: str) -> None:
     """Show Markdown, for prose that quotes computed numbers."""
     text = inspect.cleandoc(text)
@@ -203,6 +226,14 @@ def _show_namesake(path: Path, content_html: str) -> None:
 def _show_page(page: str, text: str) -> None:
     # MathJax pairs dollar signs only within one element.
     display({"text/html": page.replace("$", "<span>$</span>"), "text/plain": text}, raw=True)
+
+
+def _has_label(frame: pd.DataFrame, label: str) -> bool:
+    return any(label in labels(key) for key in (*frame.columns, *frame.index))
+
+
+def _without(frame: pd.DataFrame, hide: Sequence[Any]) -> pd.DataFrame:
+    return frame.loc[:, [{key, *labels(key)}.isdisjoint([*hide, "seed sd"]) for key in frame.columns]]
 
 
 def _has_index(frame: pd.DataFrame) -> bool:

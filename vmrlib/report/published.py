@@ -5,12 +5,12 @@ Their Table 1 reached us with the Shuffle and Shuffle+DEA rows merged. We read e
 Shuffle, and have Shuffle+DEA under ReDis only. Of Table 2, only the first and last rows are legible.
 """
 
-from functools import cache
+from collections.abc import Mapping
 from io import StringIO
-from typing import Any
 
 import pandas as pd
 
+KONG, REN = "Kong et al.", "Ren et al."
 MODEL_TITLES = {
     "viga": "ViGA",
     "vslnet": "VSLNet",
@@ -94,7 +94,7 @@ activitynet-cd diversified 58.01   39.52   46.91   25.89   31.54   14.44
 # Their Tables II to IV, in R@1 on test_ood. The tick marks of II and III are lost in our copy, so the rows
 # are matched to variants by the prose; the two rows with one extra loss may be swapped.
 _REN_VARIANTS = """
-dataset,model,variant,R1@0.3,R1@0.5,R1@0.7
+dataset,model,training,R1@0.3,R1@0.5,R1@0.7
 charades-cd,span-transformer,plain,62.81,47.50,25.96
 charades-cd,span-transformer,augmentation only,63.95,49.69,28.21
 charades-cd,span-transformer,with domain loss,63.17,48.63,25.99
@@ -119,6 +119,7 @@ activitynet-cd,2d-tan,diversified,,26.42,
 activitynet-cd,moment-detr,plain,,24.37,
 activitynet-cd,moment-detr,diversified,,30.15,
 """
+_DISCOUNTED = ["dR1@0.3", "dR1@0.5", "dR1@0.7"]
 _TEST_SPLITS = {
     "charades-sta": "test",
     "charades-cd": "test_ood",
@@ -141,34 +142,37 @@ def kong() -> pd.DataFrame:
     return rows.assign(split=rows.dataset.map(_TEST_SPLITS).mask(on_val_1, "val_1"))
 
 
-def kong_table2() -> pd.DataFrame:
-    """The ablation's legible rows, which repeat Table 1's: ViGA under ReDis with none of DEA, and all."""
-    rows = kong().query("model == 'viga' and protocol == 'redis'").reset_index(drop=True)
-    return rows.assign(table=2, growth=rows.dea, replay=rows.dea, fair=rows.dea)
-
-
-@cache
-def _kong_cells() -> dict[Any, dict[Any, Any]]:
-    return kong().set_index(["dataset", "model", "protocol", "dea"]).to_dict()
-
-
-def kong_value(dataset: str, model: str, protocol: str, column: str = "R1@0.5", dea: bool = False) -> float:
-    """One cell of `kong()`, or NaN where nothing was published, as for any generated data set."""
-    return float(_kong_cells()[column].get((dataset, model, protocol, dea), "nan"))
-
-
 def otani() -> pd.DataFrame:
     """Otani et al.'s (2020) blind baselines. `action-aware` fits one density to each common verb."""
     return _parse(_OTANI)
 
 
-def ren_table1(dataset: str) -> pd.DataFrame:
-    """Ren et al.'s Table I for one data set: a row a method, and columns such as `ood@0.5`."""
-    rows = _parse(_REN_METHODS)
-    return rows[rows.dataset == dataset].drop(columns="dataset").set_index("method")
+def kong_scores(titles: Mapping[str, str]) -> pd.DataFrame:
+    """`kong()` by data set, protocol, model and training (`base run` or `DEA`).
+
+    Here and below, `titles` is `Study.titles`. Other data sets' rows are left out.
+    """
+    rows = kong().drop(columns=["table", "split"]).rename(columns={"bias_ratio": "bias ratio"})
+    rows["protocol"] = rows.protocol.map(
+        {"traditional": "Traditional", "resplit": "Resplit", "redis": "ReDis"}
+    )
+    rows["training"] = rows.pop("dea").map({False: "base run", True: "DEA"})
+    return _indexed(rows, titles, "protocol", "model", "training")
 
 
-def ren_scores(dataset: str, model: str, variant: str) -> dict[str, float]:
-    """R@1 by threshold from Ren et al.'s Tables II to IV; empty where nothing was published."""
-    rows = pd.read_csv(StringIO(_REN_VARIANTS), index_col=[0, 1, 2])
-    return rows.to_dict("index").get((dataset, model, variant), {})
+def ren_methods(titles: Mapping[str, str]) -> pd.DataFrame:
+    """Ren et al.'s Table I by data set, method and split (`iid` or `ood`), in dR@1."""
+    rows = _parse(_REN_METHODS).set_index(["dataset", "method"])
+    splits = {split: rows.filter(like=split).set_axis(_DISCOUNTED, axis=1) for split in ("iid", "ood")}
+    return _indexed(pd.concat(splits, names=["split"]).reset_index(), titles, "method", "split")
+
+
+def ren_scores(titles: Mapping[str, str]) -> pd.DataFrame:
+    """Ren et al.'s Tables II to IV by data set, model and training, in R@1."""
+    return _indexed(pd.read_csv(StringIO(_REN_VARIANTS)), titles, "model", "training")
+
+
+def _indexed(rows: pd.DataFrame, titles: Mapping[str, str], *factors: str) -> pd.DataFrame:
+    # Rows are chosen by name, since a data set of the user's own could have a benchmark's title.
+    rows = rows[rows.dataset.isin(titles)].replace({"dataset": dict(titles), "model": MODEL_TITLES})
+    return rows.rename(columns={"dataset": "data set"}).set_index(["data set", *factors])

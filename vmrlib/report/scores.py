@@ -1,141 +1,126 @@
-"""From runs to table cells: means over seeds, intervals, paired gains, and words for them."""
+"""From finished runs to one tidy frame of scores. Its index holds an experiment's factors, by name."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from vmrlib.bias import blind
-from vmrlib.metrics import HEADLINE_METRICS, interval
+from vmrlib.bias.ratio import bias_ratio
+from vmrlib.errors import VmrlibError
 from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.prediction import Answers
 from vmrlib.runs.result import Result, score
 from vmrlib.runs.run import View
 
-HEADLINE = "R1@0.5"
-BLIND = "text (blind)"
-INTERVAL = "Intervals are at 95%, over test videos and, if there are several, over seeds; gains are paired."
-METHOD = f"Scores are in per cent, averaged over seeds, at the epoch of best validation mIoU. {INTERVAL}"
+BLIND, ORACLE = "text (blind)", "best fixed span (oracle)"
+TRAIN, TEST = View("train"), View("test")
 
-Group = Sequence[Result]  # one run for each seed
-Scores = list[pd.DataFrame]  # for each seed, one row a query
-Row = dict[tuple[str, str], float]
-
-
-def reversed_view(result: Result, split: str = "test") -> View:
-    """The split reversed by this model's own density or, for a second stage, by its base's."""
-    return View(split, result.run.select_on[-1] if result.run.base else result.redis())
+type Baseline = Literal["text", "prior", "best_fixed_span"]
+type Groups = Mapping[Any, Sequence[Result]]  # a label, or a tuple of labels, to one result for each seed
+type Tests = View | Sequence[View] | Mapping[Any, View | Sequence[View]]  # a list of views is pooled
+type On = Tests | Callable[[Result], Tests]
 
 
-def answers(group: Group, test: str | View = "original") -> list[Answers]:
-    """Each seed's answers on a view, the `original` or `reversed` test split, or their union `redis`."""
-    if isinstance(test, View):
-        return [result.answers(test) for result in group]
-    original = [View("test")] * (test != "reversed")
-    return [
-        result.answers(*original, *([reversed_view(result)] if test != "original" else []))
-        for result in group
-    ]
+def scores(groups: Groups, by: str | Sequence[str], on: On = TEST) -> pd.DataFrame:
+    """A row for each run, test set and query, with its `seed`, `query` number, `video` and every metric.
+
+    `on` is one test set, a dictionary of them, or a function that gives either for each result.
+    `by` names the labels in the keys of `groups`, and then those in the keys of `on`.
+    """
+
+    def rows(result: Result, answers: Answers) -> pd.DataFrame:
+        frame = score(answers).reset_index().rename_axis("query").reset_index()
+        return frame.assign(seed=result.run.seed)
+
+    return _measured(groups, by, on, rows)
 
 
-def scores(group: Group, test: str | View = "original") -> Scores:
-    return [score(part) for part in answers(group, test)]
+def biases(groups: Groups, by: str | Sequence[str], on: On, train: On = TRAIN) -> pd.DataFrame:
+    """Kong et al.'s eq. 1-6 from each model's `train` set to its test sets, averaged over seeds."""
+
+    def row(result: Result, answers: Answers) -> pd.DataFrame:
+        (views,) = _tests(result, train).values()
+        unedited = list(views) == [TRAIN]
+        seen = result.run.corpus.splits["train"] if unedited else result.answers(*views).truth
+        ratio = bias_ratio(seen.moments, answers.truth.moments, result.run.model.head().candidates())
+        return pd.DataFrame([ratio.as_dict()]).rename(columns=lambda name: name.replace("_", " "))
+
+    found = _measured(groups, by, on, row)
+    return found.groupby(found.index.names, sort=False).mean()
 
 
-def averaged(groups: Sequence[Scores]) -> Scores:
-    """Several groups' scores on the same queries, averaged query by query for each seed."""
-    return [seed[0] * 0 + np.mean(seed, axis=0) for seed in zip(*groups, strict=True)]
+def _tests(result: Result, on: On) -> dict[tuple, Sequence[View]]:
+    tests = on(result) if callable(on) else on
+    named = tests if isinstance(tests, Mapping) else {(): tests}
+    return {labels(key): [test] if isinstance(test, View) else test for key, test in named.items()}
+
+
+def _measured(
+    groups: Groups, by: str | Sequence[str], on: On, measure: Callable[[Result, Answers], pd.DataFrame]
+) -> pd.DataFrame:
+    names, keys, parts = [by] if isinstance(by, str) else list(by), [], []
+    for key, group in groups.items():
+        for result in group:
+            for test, views in _tests(result, on).items():
+                keys.append(labels(key) + test)
+                if len(keys[-1]) != len(names):
+                    raise VmrlibError(f"`by` names {names}, but a row has the labels {list(keys[-1])}.")
+                parts.append(measure(result, result.answers(*views)))
+    index = index_of(keys, names).repeat(np.array([len(part) for part in parts], int))
+    return pd.concat(parts).set_axis(index) if parts else pd.DataFrame({"seed": []}, index)
+
+
+def labels(key: Any) -> tuple:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def index_of(keys: Sequence[tuple], names: Sequence[Any]) -> pd.Index:
+    index = pd.MultiIndex.from_tuples(keys, names=names)
+    return index if len(names) > 1 else index.get_level_values(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Guesser(Result):
+    """A blind baseline in a result's place: it meets the same test sets, and never sees a video."""
+
+    result: Result
+    baseline: Baseline
+    fitted_on: View | None
+
+    @property
+    def prediction_density(self) -> np.ndarray:
+        return self.result.prediction_density  # so that ReDis reverses the model's habits, and not ours
+
+    def answers(self, *views: View) -> Answers:
+        corpus, truth = self.run.corpus, self.result.answers(*views).truth
+        train = self.result.answers(self.fitted_on).truth if self.fitted_on else corpus.splits["train"]
+        if self.baseline != "text":
+            spans_s = blind.prior(truth if self.baseline == blind.ORACLE else train, truth)
+        elif self.fitted_on:
+            spans_s = blind.text(train, truth)
+        else:
+            fractions = np.concatenate([_text_fractions(corpus, view.split) for view in views])
+            spans_s = fractions * truth.duration_s[:, None]
+        return Answers(truth, spans_s[:, None], np.ones((len(truth), 1)))
+
+
+def guessing(
+    group: Sequence[Result], baseline: Baseline = "text", fitted_on: View | None = None
+) -> list[Result]:
+    """A blind baseline as one more entry for `scores`, on the test sets of these results.
+
+    It is fitted on the unedited training split, unless `fitted_on` says otherwise.
+    """
+    if baseline not in ("text", "prior", blind.ORACLE):
+        raise VmrlibError(f"There is no baseline {baseline!r}; choose from text, prior, {blind.ORACLE}.")
+    return [Guesser(r.run, r.folder, r.store, r, baseline, fitted_on) for r in group]
 
 
 @lru_cache(maxsize=16)
 def _text_fractions(corpus: Corpus, split: str) -> np.ndarray:
-    return blind.text(corpus.splits["train"], corpus.splits[split]) / corpus.splits[split].duration_s[:, None]
-
-
-def blind_scores(group: Group, test: str | View = "original", baseline: str = "text") -> Scores:
-    """A blind baseline on the queries that the group is tested on, fitted on its unedited training split."""
-    corpus, results = group[0].run.corpus, []
-    for truth in (part.truth for part in answers(group, test)):
-        if baseline == "text":
-            fractions = _text_fractions(corpus, test.split if isinstance(test, View) else "test")
-            spans_s = np.resize(fractions, (len(truth), 2)) * truth.duration_s[:, None]
-        else:
-            spans_s = blind.prior(truth if baseline == blind.ORACLE else corpus.splits["train"], truth)
-        results.append(score(Answers(truth, spans_s[:, None], np.ones((len(truth), 1)))))
-    return results
-
-
-def estimate(values: Sequence[pd.Series], name: str) -> dict[str, float]:
-    """The mean over seeds. A bootstrap over videos and Student's interval over seeds add in quadrature."""
-    per_query, seeds = np.mean(values, axis=0), len(values)
-    mean, (low, high) = per_query.mean(), interval(per_query, values[0].index)
-    if seeds == 1:
-        return {name: mean, "low": low, "high": high}
-    deviation = np.std([seed.mean() for seed in values], ddof=1)
-    luck = stdtrit(seeds - 1, 0.975) * deviation / seeds**0.5
-    below, above = np.hypot([mean - low, high - mean], luck)
-    return {name: mean, "low": mean - below, "high": mean + above, "seed sd": deviation}
-
-
-def summary(
-    seeds: Scores, title: str = "ours", metrics: Sequence[str] = HEADLINE_METRICS, main: str = HEADLINE
-) -> Row:
-    """Each metric's mean, with an interval beside the main one."""
-    row: dict[str, float] = {}
-    for metric in metrics:
-        values = [seed[metric] for seed in seeds]
-        row |= estimate(values, metric) if metric == main else {metric: float(np.mean(values))}
-    return under(title, {name: np.clip(value, 0, 100) for name, value in row.items()})
-
-
-def gain(seeds: Scores, against: Scores, title: str = "gain", metric: str = HEADLINE) -> Row:
-    """The paired difference, over the seeds that both have."""
-    differences = [a[metric] - b[metric].to_numpy() for a, b in zip(seeds, against, strict=False)]
-    return under(title, estimate(differences, metric))
-
-
-def paired(group: Group, against: Group) -> pd.Series:
-    """One gain in R1@0.5 on the main test split, with its interval."""
-    return pd.Series(gain(scores(group), scores(against)))["gain"]
-
-
-def under(title: str, cells: Mapping[str, float]) -> Row:
-    return {(title, name): value for name, value in cells.items()}
-
-
-def table(rows: Mapping[Any, Row], *index_names: str) -> pd.DataFrame:
-    """Rows as a frame with two levels of columns. Empty columns go, and published ones come last."""
-    frame = pd.DataFrame(list(rows.values())).dropna(axis=1, how="all")
-    titles = sorted(
-        dict.fromkeys(title for title, _ in frame.columns), key=lambda title: title == "published"
-    )
-    columns = sorted(frame.columns, key=lambda column: titles.index(column[0]))
-    index = pd.Index(list(rows)).set_names(list(index_names))
-    return frame[columns].set_axis(pd.MultiIndex.from_tuples(columns), axis=1).set_axis(index)
-
-
-def quoted(frame: pd.DataFrame) -> list[str]:
-    """The label to add to `rests_on` if the table quotes a paper."""
-    return ["published"] * any("published" in str(label) for label in [*frame.columns, *frame.index])
-
-
-def in_words(cells: pd.Series) -> str:
-    """A gain and its interval, from the cells under one title."""
-    return f"{cells.iloc[0]:+z.1f} points ({cells['low']:+.1f} to {cells['high']:+.1f})"
-
-
-def tally(gains: pd.DataFrame) -> str:
-    """How many gains have an interval above zero, below it, or across it."""
-    gains = gains.dropna(subset="low")
-    if gains.empty:
-        return "not measured on these data sets"
-    above, below, values = (gains["low"] > 0).sum(), (gains["high"] < 0).sum(), gains.iloc[:, 0]
-    counts = {"higher": above, "lower": below, "not told apart": len(gains) - above - below}
-    if len(gains) == 1:
-        return f"{max(counts, key=counts.__getitem__)}, at {in_words(gains.iloc[0])}"
-    *others, last = (f"{outcome} in {count}" for outcome, count in counts.items() if count)
-    listed = f"{', '.join(others)} and {last}" if others else last
-    return f"{listed} of {len(gains)} comparisons (from {values.min():+.1f} to {values.max():+.1f} points)"
+    test = corpus.splits[split]
+    return blind.text(corpus.splits["train"], test) / test.duration_s[:, None]

@@ -1,5 +1,6 @@
 """One look for every figure, and one colour for each method."""
 
+from itertools import cycle
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -16,6 +17,16 @@ COLOURS = {
     "truth": "#000000",
     "recipe": "#56B4E9",
 }
+# Other labels take turns at colours from Paul Tol's muted palette.
+_SPARE, _GIVEN = cycle(["#332288", "#999933", "#AA4499", "#44AA99", "#882255", "#DDCC77"]), dict[str, str]()
+
+
+def colour(name: object) -> str:
+    """A label's colour, the same in every plot of a notebook. Add to `COLOURS` to choose one."""
+    label = "blind" if str(name).endswith("(blind)") else str(name)
+    if label not in COLOURS | _GIVEN:
+        _GIVEN[label] = next(_SPARE)
+    return (_GIVEN | COLOURS)[label]
 
 
 def use_style() -> None:
