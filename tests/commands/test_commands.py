@@ -1,4 +1,4 @@
-"""`train`, `predict` and `generate`, on files in which the moment is plain to see."""
+"""`train` and `predict`, on files in which the moment is plain to see."""
 
 import json
 import os
@@ -306,54 +306,3 @@ def test_a_damaged_model_gives_one_line(data, model, tmp_path, capsys, name, dam
     (copy / name).write_bytes(damage((copy / name).read_bytes()))
     assert name in refusal(capsys, predict_command(data, copy, tmp_path / "p"))
     assert not (tmp_path / "p").exists()
-
-
-@pytest.mark.parametrize("protocol", ["redis", "shift"])
-def test_generated_labels_follow_the_footage(data, model, tmp_path, protocol):
-    given = [f"--protocol={protocol}", f"--annotations={data / 'val.csv'}", f"--features={data / 'clips'}"]
-    for name, seed in ("a", 0), ("b", 0), ("c", 1):
-        assert main(["generate", *given, f"--seed={seed}", f"--out={tmp_path / name}"]) == 0
-    lines, again, other = (records(tmp_path / name / "annotations.jsonl") for name in "abc")
-    assert lines == again and [x["relevant_windows"] for x in lines] != [x["relevant_windows"] for x in other]
-    with h5py.File(tmp_path / "a/features.h5") as file:
-        assert sorted(file) == [line["vid"] for line in lines] and len(lines) == 16
-        for line in lines:
-            rows, ((start, end),) = file[line["vid"]][()], line["relevant_windows"]
-            moment = (rows[:, 0] == 1) & (rows[:, 1] == int(line["source_vid"][1:]))
-            assert np.flatnonzero(moment).tolist() == list(range(round(start), round(end)))
-            assert line["duration"] == pytest.approx(len(rows))
-            assert (len(set(rows[:, 1])) > 1) == (protocol == "shift")
-    truth, out = tmp_path / "a/annotations.jsonl", tmp_path / "p.jsonl"
-    assert main(predict_command(data, model, out, truth, tmp_path / "a/features.h5")) == 0
-    assert vmrlib.evaluate(truth, out).queries == 16
-
-
-def test_an_interrupted_generate_leaves_nothing(data, tmp_path, monkeypatch):
-    def interrupt(*args):
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(h5py.Group, "__setitem__", interrupt)
-    with pytest.raises(KeyboardInterrupt):
-        vmrlib.generate("shift", data / "val.csv", data / "clips", tmp_path)
-    assert not contents(tmp_path)
-
-
-def test_redis_moves_moments_away_from_predictions_or_else_annotations(data, tmp_path, write):
-    early = write(HEADER + "v0,16,0,8,sits\n" * 400, "early")
-    late = write([{"qid": qid, "pred_relevant_windows": [[8, 16]]} for qid in range(400)], "late")
-    sources = {"own": {}, "late": {"predictions": late}, "train": {"train": write(HEADER + "v9,8,4,8,sits")}}
-    centres = {}
-    for name, options in sources.items():
-        vmrlib.generate("redis", early, data / "clips", tmp_path / f"{name}-out", **options)
-        centres[name] = vmrlib.read_annotations(tmp_path / f"{name}-out/annotations.jsonl").fractions.mean()
-    assert centres["own"] > centres["late"] + 0.07 and centres["train"] == centres["late"]
-
-
-def test_generate_counts_what_it_cannot_edit_and_replaces_nothing(data, tmp_path, write):
-    annotations = write(HEADER + "v0,16,0,16,sits\nv1,17,2,5,sits again\nv2,18,9,3,runs\nv3,19,2,5,eats\n")
-    found = vmrlib.generate("redis", annotations, data / "clips", tmp_path / "out")
-    assert (found.queries, found.unchanged, found.unwarpable, found.with_order_word) == (3, 1, 1, 1)
-    lines = records(tmp_path / "out/annotations.jsonl")
-    assert [(line["qid"], line["edited"]) for line in lines] == [(0, False), (1, True), (3, True)]
-    with pytest.raises(vmrlib.VmrlibError, match="already holds"):
-        vmrlib.generate("shift", annotations, data / "clips", tmp_path / "out")

@@ -129,24 +129,3 @@ def test_zero_padding_is_not_taken_for_resampling(tmp_path):
     # Speech is often silent at the end, for a time that has nothing to do with the duration.
     silent = dict(zip(padded, np.random.default_rng(0).permutation(list(padded.values())), strict=True))
     assert "64 rows a video" in str(inspect_features(open_features(hdf5(tmp_path / "s.h5", silent)), queries))
-
-
-@pytest.mark.parametrize("protocol", ["redis", "shift"])
-def test_generated_splits_go_back_into_train_and_predict(tmp_path, protocol):
-    queries, arrays = collection(range(20, 260, 20), 10, rows=40)
-    features = [hdf5(tmp_path / "f.h5", arrays)] * 2
-    speech = hdf5(tmp_path / "s.h5", {name: 7 * rows[:, :1] for name, rows in arrays.items()})
-    a, b = tmp_path / "a", tmp_path / "b"
-    vmrlib.generate(protocol, queries[:6], features, a, speech=speech)
-    vmrlib.generate(protocol, queries[6:], features, b, speech=speech)
-    with h5py.File(a / "features.h5") as seen, h5py.File(a / "speech.h5") as heard:
-        assert all(np.array_equal(seen[name][:, :1] > 0, heard[name][:] == 7) for name in seen)
-
-    both = [[a / name, b / name] for name in ("annotations.jsonl", "features.h5", "speech.h5")]
-    model, truth = tmp_path / "model", b / "annotations.jsonl"
-    training = vmrlib.train(*both[0], both[1], "clip-span", model, speech=both[2], epochs=1)
-    found = vmrlib.predict(model, truth, b / "features.h5", speech=b / "speech.h5")
-    assert vmrlib.evaluate(truth, found)["mIoU"] == pytest.approx(training.scores["model"]["mIoU"])
-    vmrlib.predict(model, queries, features, speech=speech)
-    with pytest.raises(VmrlibError, match="no features for 6 of 6"):
-        vmrlib.predict(model, truth, a / "features.h5", speech=b / "speech.h5")

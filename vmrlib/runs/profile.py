@@ -72,7 +72,7 @@ class Profile(Settings):
     models: Table = field(default_factory=dict)
     schedules: Table = field(default_factory=dict)
     compare_on: tuple[str, ...] = ()  # where methods are compared; by default on the resplits
-    own_datasets: Table = field(default_factory=dict)  # model -> its data set in Kong et al.'s Table 3
+    own_datasets: Table = field(default_factory=dict)  # model -> the data set that it was designed for
     second_stage_share: Table = field(default_factory=dict)  # model -> of its base's epochs; else a half
     fair_weights: tuple[float, ...] = (0.0, 0.001, 0.01, 0.1, 1.0, 10.0)
     betas_s: tuple[float, ...] = (2.0, 5.0, 10.0, 20.0)

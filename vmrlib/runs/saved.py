@@ -24,7 +24,6 @@ from vmrlib.models.base import Architecture, Model
 from vmrlib.models.batch import FIRST_WORD, Inputs
 from vmrlib.models.precision import set_precision
 from vmrlib.runs.checkpoint import CURVE, WEIGHTS
-from vmrlib.runs.corpus import Corpus
 from vmrlib.runs.devices import reproducibly
 from vmrlib.runs.folder import NewFolder
 from vmrlib.runs.loading import kinds_of
@@ -68,10 +67,6 @@ def write(result: Result, folder: Path) -> None:
     for name, content in zip(FILES, [serialised(tensors), *texts], strict=True):
         with replacing(folder / name) as scratch:  # which names the file if the disk is full
             scratch.write_bytes(content)
-
-
-def kind_widths(corpus: Corpus) -> list[int]:
-    return [kind.width for kind in kinds_of(corpus)["features"]]
 
 
 def describe(run: Run) -> dict[str, Any]:
