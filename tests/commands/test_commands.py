@@ -172,8 +172,8 @@ def test_killed_training_resumes_to_the_same_model(data, tmp_path, monkeypatch, 
         move(source, target)
         if target.name == "checkpoint.safetensors":
             epochs.append(target)
-            if len(epochs) in (2, 5):
-                raise KeyboardInterrupt
+        if target.name == "curve.json" and len(epochs) in (2, 5):
+            raise KeyboardInterrupt
 
     monkeypatch.setattr("os.replace", move_then_die)
     for _ in range(2):
