@@ -19,7 +19,6 @@ from vmrlib.runs.run import Run, Schedule
 from vmrlib.settings import Settings
 
 BUILT_IN = Path(str(files("vmrlib") / "profiles"))
-KONG_TABLE3_DATASETS = {"clip-span": "hirest", "moment-detr": "qvhighlights"}
 _PATH_LISTS = ("durations", "features", "query_features", "speech")
 _PATH_SETTINGS = ("train", "val", "test", "glove", *_PATH_LISTS)
 
