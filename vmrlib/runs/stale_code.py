@@ -26,7 +26,8 @@ _IMPORT = re.compile(r"^ *(?:from|import) [^(\n]*(?:\([^)]*\))?", re.MULTILINE)
 
 def refuse_stale_code(runs: Sequence[Run], digests: Sequence[Digest]) -> None:
     """If a file that they use has been touched, a newer process has to give the runs the same names."""
-    files, modules = {file for digest in digests for file in digest.files}, _own_modules()
+    files = {file for digest in digests for file in digest.files}
+    modules = _own_modules(tuple(sys.modules))
     touched = {}
     for file in files | modules.keys():
         with suppress(OSError):
@@ -52,11 +53,12 @@ def _witness(touched: frozenset[tuple[str, float]]) -> tuple[loky.ProcessPoolExe
     return new_process(), set()
 
 
-def _own_modules() -> dict[str, str]:
-    """The file and the last name of each loaded module that belongs to no installed library."""
+@lru_cache(1)
+def _own_modules(names: tuple[str, ...]) -> dict[str, str]:
+    """The file and the last name of each of these modules that belongs to no installed library."""
     found = {}
-    for name, module in sys.modules.copy().items():
-        file = getattr(module, "__dict__", {}).get("__file__")
+    for name in names:
+        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
         if file and name != "__main__" and "-packages" not in file and not file.startswith(_STANDARD_LIBRARY):
             found[file] = name.rpartition(".")[2]
     return found
