@@ -1,10 +1,8 @@
 """Scoring any model's predictions against annotations: `vmrlib evaluate`."""
 
-import gc
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,19 +105,6 @@ def dirt_in_words(counts: dict[str, int]) -> str:
     return ", ".join(f"{kind.replace('_', ' ')} {count:,}" for kind, count in counts.items() if count)
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Parsed rows hold no cycles, and searching them for some took 40% of the time on large files."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@_collector_paused()
 def evaluate(
     truth: PathLike | Annotations | None = None,
     predictions: PathLike | Predictions | None = None,

@@ -53,6 +53,7 @@ class _Answer(NamedTuple):
     own_iou: float
 
 
+@parsing.collector_paused()
 def read_predictions(
     path: str | Path,
     truth: Annotations,

@@ -31,6 +31,7 @@ PathLike = str | Path
 type _Refuse = Callable[[int, str], NoReturn]
 
 
+@parsing.collector_paused()
 def read_annotations(
     path: PathLike,
     durations: Sequence[PathLike] | PathLike = (),

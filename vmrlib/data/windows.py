@@ -48,6 +48,8 @@ def seconds(value: Any, name: str) -> float:
 
 
 def _spans(value: Any, name: str, depth: int = 0) -> Found:
+    if type(value) is list and len(value) == 2 and type(value[0]) in (int, float):  # by far the most common
+        return Found([(seconds(value[0], name), seconds(value[1], name), math.nan)])
     if isinstance(value, str):
         return _spans_in_text(value, name, depth)
     if value is None or value != value or value == []:  # NaN is how pandas writes a gap
