@@ -161,6 +161,17 @@ def test_a_doubtful_file_is_refused(write, message):
         read_predictions(write(REFUSED[message]), TRUTH, allow_missing=True)
 
 
+def test_a_file_scored_in_the_wrong_unit_by_its_own_code_is_still_refused(write):
+    with pytest.raises(VmrlibError, match="2 of 6 answers end long after"):
+        read_predictions(write(scaled(lambda r: 25, rows=(0, 1), iou=lambda r: iou(r) * (r > 1))), TRUTH)
+
+
+def test_a_copy_of_the_truth_in_another_unit_is_not_scored(write):
+    lines = [{"qid": row, "span": [2 * t for t in span]} for row, span in enumerate(TRUE)]
+    with pytest.raises(VmrlibError, match="no answer apart from the truth"):
+        read_predictions(write(lines), TRUTH, unit="frames", fps=2)
+
+
 def test_a_named_unit_is_converted_and_still_checked(write):
     frames = write(scaled(lambda r: 25, gt=lambda r: [25 * t for t in TRUE[r]], iou=lambda r: 100 * iou(r)))
     assert_allclose(read_predictions(frames, TRUTH, unit="frames", fps=25).spans_s[:, 0], SPANS)

@@ -128,7 +128,7 @@ def _distinct_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entry
 
 
-def json_values(text: str, name: str | Path) -> Iterator[tuple[str, Any, bool]]:
+def json_values(text: str, name: str) -> Iterator[tuple[str, Any, bool]]:
     """(place, value, whether it is the whole file) for each JSONL line, array item or lone object."""
     decoder = json.JSONDecoder(object_pairs_hook=_distinct_keys)
     line, start, end = 1, 0, 0
@@ -150,10 +150,6 @@ def json_values(text: str, name: str | Path) -> Iterator[tuple[str, Any, bool]]:
         else:
             keyed = alone and isinstance(value, dict) and not {"qid", "vid", "query"} & value.keys()
             yield str(name) if keyed else f"{name}, line {line}", value, alone
-
-
-def json_records(text: str, path: Path) -> list[tuple[str, Any]]:
-    return [(place, value) for place, value, _ in json_values(text, path)]
 
 
 def number(value: Any, what: str) -> float:

@@ -107,7 +107,8 @@ def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]
             return answers, rows
         spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
         true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
-        same = (abs(np.minimum(spans, limit_s) - np.minimum(true_s, limit_s)) < 0.051).all(axis=1)
+        readings_s = np.minimum([spans, spans * join.seconds_per_unit[rows, None]], limit_s)
+        same = (abs(readings_s - np.minimum(true_s, limit_s)) < 0.051).all(axis=2).any(axis=0)
         if same.mean() < COPY_SHARE:
             return answers, rows
         roles = [role for role in roles if role != first.role]

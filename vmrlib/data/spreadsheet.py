@@ -2,9 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 
 from vmrlib.data.fields import TIME_ROLES, meanings, roles
 from vmrlib.data.parsing import Entries, lines_of, shown
@@ -58,7 +57,7 @@ def read_table(text: str, name: str) -> Entries:
         yield f"{name}, line {line}", row
 
 
-def _find_header(text: str, name: str | Path, required: Sequence[str] = ()) -> tuple[int, str, list[str]]:
+def _find_header(text: str, name: str) -> tuple[int, str, list[str]]:
     """The header's line number, its delimiter, and each column's role ("" for one that is not read)."""
     options = [
         (line, delimiter, _headings(content, delimiter))
@@ -67,7 +66,7 @@ def _find_header(text: str, name: str | Path, required: Sequence[str] = ()) -> t
     ]
     line, delimiter, headings = max(options, key=lambda option: len(roles(tuple(option[2]))))
     role_by_heading = {heading: role for role, heading in roles(tuple(headings)).items()}
-    if not role_by_heading or not set(required) <= set(role_by_heading.values()):
+    if not role_by_heading:
         raise VmrlibError(
             f"{name}: not a known layout; it begins {shown(text.lstrip()[:100].partition('\n')[0])}, and "
             "a table needs a header such as video,duration,start,end,query or qid,pred_start,pred_end"

@@ -71,14 +71,15 @@ def check_unit(
 
     overlaps, as_given = {guess: overlap(*guess) for guess in _GUESSES}, overlap(unit, fps)
     own_iou = own_iou / 100 if (own_iou > 1.5).any() else own_iou
-    if (known := (own_iou > 0) | (own_iou == 0) & (as_given > 0)).any():
-        wrong = {
-            guess: (abs(values - own_iou)[known] > IOU_TOLERANCE).mean() for guess, values in overlaps.items()
-        }
-        if (share := (abs(as_given - own_iou)[known] > IOU_TOLERANCE).mean()) <= MISFIT_SHARE:
-            return
-        if min(wrong.values()) <= MISFIT_SHARE:
-            refuse(f"{share:.0%} of the file's own IoUs differ from ours", min(wrong, key=wrong.__getitem__))
+    known = (own_iou > 0) | (own_iou == 0) & (as_given > 0)
+
+    def differing(values: np.ndarray) -> float:
+        return (abs(values - own_iou)[known] > IOU_TOLERANCE).sum() / max(1, known.sum())
+
+    if (share := differing(as_given)) > MISFIT_SHARE:
+        closest = min(overlaps, key=lambda guess: differing(overlaps[guess]))
+        if differing(overlaps[closest]) <= MISFIT_SHARE:
+            refuse(f"{share:.0%} of the file's own IoUs differ from ours", closest)
         raise VmrlibError(
             f"{name}: {share:.0%} of the file's own IoUs differ from ours in any usual unit; check --unit "
             "and the annotations, or remove that field if it means something else"
