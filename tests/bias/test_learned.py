@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from vmrlib.bias import blind
-from vmrlib.bias.learned import ENDS, STARTS, Guess, learned_guesses, payoffs
+from vmrlib.bias.learned import ENDS, PRIOR_DISCOUNT, STARTS, Guess, learned_guesses, payoffs
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.catalog import load_dataset
 from vmrlib.data.generator import generate
@@ -92,7 +92,7 @@ def test_the_gradients_equal_finite_differences(data):
             return np.ones(size, dtype)
 
     def loss():
-        logits = guess.log_prior + 2 * (guess._evidence(x) + 0.1 * guess.log_prior)
+        logits = guess.log_prior + 2 * (guess._evidence(x) + PRIOR_DISCOUNT * guess.log_prior)
         return -(y * (logits - np.log(np.exp(logits).sum(axis=1, keepdims=True)))).sum()
 
     gradients = guess._gradients(x, y, KeepsEveryUnit())

@@ -68,8 +68,8 @@ class Guess:
         self.log_prior = np.log(y.mean(axis=0) + 1e-7)
         self.first = 0.05 * rng.standard_normal((x.shape[1], units), dtype=np.float32)
         self.second = np.zeros((units, y.shape[1]), np.float32)
-        squares = np.full_like(self.first, 0.1), np.full_like(self.second, 0.1)
 
+        # The `early` rows are those trained on before the trust is chosen.
         every = early = np.arange(usable.sum())
         if val is not None and len(val.moments):
             x_val, y_val = self._inputs(val, teachable(val)), _nearness(val[teachable(val)])
@@ -82,6 +82,7 @@ class Guess:
         steps = max(MIN_STEPS, EPOCHS * len(every) // size)
         check = steps * 3 // 4
         batches = [*_batches(rng, early, check, size), *_batches(rng, every, steps - check, size)]
+        squares = np.full_like(self.first, 0.1), np.full_like(self.second, 0.1)
         for step, rows in enumerate(batches):
             if step == check:
                 self.trust = BOLDNESS * self._likeliest_trust(self._evidence(x_val), y_val)
