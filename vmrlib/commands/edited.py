@@ -125,7 +125,7 @@ def _edited_queries(
             for at, row in enumerate(index):
                 rows = after.rows[at, : after.lengths[at]]
                 windows = after.windows[at][~np.isnan(after.windows[at, :, 0])]
-                shown = queries.source[example[np.searchsorted(firsts, rows, side="right") - 1]]
+                shown = queries.source[example[np.unique(np.searchsorted(firsts, rows, side="right")) - 1]]
                 # So that these labels never find another split's footage, or another model's edit.
                 mark = zlib.crc32(queries.video[row].encode() + windows.tobytes())
                 entry = {
