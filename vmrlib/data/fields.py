@@ -9,8 +9,10 @@ from functools import lru_cache
 
 _PREDICTED = ("pred", "predicted", "prediction", "model")
 _TRUE = ("gt", "true", "ground_truth", "target")
-_SPAN = ("relevant_windows", "windows", "window", "timestamps", "timestamp", "spans", "span", "segments")
-_SPAN += ("segment", "interval", "moments", "moment", "times", "bounds", "ts")
+_SPAN = (
+    *("relevant_windows", "windows", "window", "timestamps", "timestamp", "spans", "span", "segments"),
+    *("segment", "interval", "moments", "moment", "times", "bounds", "ts"),
+)
 
 
 def _joined(prefixes: tuple[str, ...], *names: str) -> tuple[str, ...]:

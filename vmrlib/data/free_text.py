@@ -114,7 +114,9 @@ def _lone_time(text: str) -> _Time | None:
 
 def _pairs(text: str) -> Iterator[tuple[bool, int, _Time, _Time]]:
     """Each range, and each start with its end: whether it is clearly of times, its place, and its ends."""
-    last, labelled, read_to = None, {}, 0
+    last: _Time | None = None
+    labelled: dict[str, _Time] = {}
+    read_to = 0
     for found in _TIME.finditer(text):
         before, read_to = text[read_to : found.start()], found.end()
         joined = _RANGE.fullmatch(before) if last else None
