@@ -101,6 +101,7 @@ def test_reading_the_duration_earns_no_credit(source, videos):
     worlds = [World(seed, videos, videos // 8, lambda s: 3 * (s > 45)) for seed in range(20)]
     shares = [world.share(source, world.test.windows_s) for world in worlds]
     assert sum(share.shown for share in shares) <= 1 and min(share.own for share in shares) > 99.99
+    assert np.mean([share.lost for share in shares]) < 2
 
 
 def lines(test, spans_s, named=False):

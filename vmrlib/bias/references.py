@@ -11,7 +11,7 @@ import numpy as np
 from vmrlib.bias.blind import ORACLE, blind_predictions
 from vmrlib.bias.learned import learned_guesses
 from vmrlib.data.annotations import Annotations, Dataset
-from vmrlib.data.catalog import DATASETS, load_dataset, reannotations
+from vmrlib.data.catalog import DATASETS, load_dataset, load_split, reannotations
 from vmrlib.data.predictions import Predictions
 from vmrlib.data.readers import PathLike, read_annotations
 from vmrlib.data.sources import CATALOG, fetch
@@ -111,7 +111,7 @@ def references(
 
 
 def _named(dataset: str | Dataset) -> References:
-    data = dataset if isinstance(dataset, Dataset) else load_dataset(dataset)
+    data = dataset if isinstance(dataset, Dataset) else _needed_splits(dataset)
     split = data.test_splits[0]
     val = None if "val" in data.test_splits else data.splits.get("val")
     rests_on = "generated annotations" if data.generated else "real annotations"
@@ -121,3 +121,13 @@ def _named(dataset: str | Dataset) -> References:
     names = {"test": [DATASETS[dataset].files[split]], "durations": DATASETS[dataset].durations}
     files = {option: [fetch(dataset, name) for name in listed] for option, listed in names.items()}
     return replace(found, benchmark=dataset, files=files)
+
+
+def _needed_splits(name: str) -> Dataset:
+    """A benchmark without its other test splits, which take as long to read as the one audited."""
+    if name not in DATASETS or DATASETS[name].train_from:
+        return load_dataset(name)
+    benchmark = DATASETS[name]
+    needed = [split for split in benchmark.files if split in ("train", "val", benchmark.test_splits[0])]
+    splits = {split: load_split(name, split) for split in needed}
+    return Dataset(name, benchmark.title, splits, tuple(benchmark.test_splits))

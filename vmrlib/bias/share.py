@@ -80,7 +80,11 @@ def from_twins(test: Annotations, own_s: np.ndarray) -> VideoShare | None:
     # grows with the gap, and the interval reaches down to what would be left at none.
     distant, far_gap = measured(far)
     from_length = max(0, distant.lost - found.lost) * gap / (far_gap - gap)
-    return replace(found, interval=(found.interval[0] - from_length, found.interval[1]))
+    # Where the growth is beyond doubt, the estimate itself gives that much back.
+    sure = distant.interval is not None and distant.interval[0] > found.lost > 0
+    other_video = min(found.other_video + from_length, found.own) if sure else found.other_video
+    low, high = found.interval
+    return replace(found, other_video=other_video, interval=(low - from_length, high))
 
 
 def twins(test: Annotations) -> tuple[np.ndarray, np.ndarray]:
@@ -131,7 +135,8 @@ def _share(
     with_own = (own - query_mean - lost) / answers
     with_lender = np.where(answers > 1, (query_mean - elsewhere) / np.maximum(answers - 1, 1), with_own)
     owner, lender = _numbers([*asked.source, *other.source]).reshape(2, -1)
-    error = np.sqrt(_variance(owner, with_own, lender, with_lender)) / queries
+    # A handful of changed answers would understate the spread, so one more video is imagined to change.
+    error = np.sqrt(_variance(owner, with_own, lender, with_lender) + (100 * queries / videos) ** 2) / queries
     reach = float(special.stdtrit(videos / 2 - 1, 0.975) * error)  # videos often lend to each other in twos
     return VideoShare(source, queries, own_mean, other_mean, (lost - reach, lost + reach))
 

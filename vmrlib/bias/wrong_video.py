@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-from scipy import optimize, sparse
+from scipy import sparse
 
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.readers import PathLike, read_annotations
@@ -56,6 +56,8 @@ class WrongVideoTest:
 
 def wrong_videos(test: Annotations, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """For each query, a row of the video that it gets, and whether that video has a sentence like it."""
+    from scipy.optimize import linear_sum_assignment  # slow to import, and most audits do without
+
     _, first_row, video = np.unique(test.video.astype(str), return_index=True, return_inverse=True)
     if len(first_row) < 2:
         raise VmrlibError("The wrong-video test needs annotations of at least two videos.")
@@ -81,7 +83,7 @@ def wrong_videos(test: Annotations, seed: int = 0) -> tuple[np.ndarray, np.ndarr
         spacing = np.median(length_gap(duration_s[run[1:]], duration_s[run[:-1]]))
         cost += (np.clip(2 * spacing, 1e-6, 0.005) / NEAR_LENGTH) ** 2 * random.random(cost.shape)
         np.fill_diagonal(cost, np.inf)
-        other = optimize.linear_sum_assignment(cost)[1][own]
+        other = linear_sum_assignment(cost)[1][own]
         given[rows], matching[rows] = first_row[run[other]], clash[np.arange(len(rows)), other] > 0
     return given, matching
 
