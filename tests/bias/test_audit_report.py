@@ -98,7 +98,7 @@ def test_a_models_figures_worked_by_hand(tmp_path):
     ("copies", "model", "verdict"),
     [
         (20, (EARLY, LATE), "The model beats guessing. It scores 100.0 against 50.0: a margin of +50.0"),
-        (20, (LATE, LATE), "is level with guessing. It scores 50.0 against 50.0: a margin of +0.0"),
+        (20, (LATE, LATE), "not shown to beat guessing. It scores 50.0 against 50.0: a margin of +0.0"),
         (20, (MIDDLE, MIDDLE), "loses to guessing. It scores 0.0 against 50.0: a margin of -50.0"),
         (9, (EARLY, LATE), "too few test videos"),
     ],
@@ -264,6 +264,7 @@ def test_order_is_a_leak_and_is_kept_out_of_the_margin():
     assert (result["blind"]["ordered"]["R1@0.5"], result["leak"]["gain"]) == (100, 50)
     assert result["margin"]["R1@0.5"]["margin"] == 50 and result["blind_missed"]["queries"] == 300
     assert "a guess scores 100.0: a leak" in result.answers["guessing"]
+    assert result["leak"]["twins"] > 40 and "sees the queries' order" in result.answers["video"]
 
 
 def test_without_predictions_it_says_what_to_conclude():

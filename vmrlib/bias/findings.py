@@ -86,7 +86,13 @@ class Audit:
     def leak(self) -> dict[str, Any]:
         """What a guess gains at R1@0.5 over the best rival by knowing each query's place in its video."""
         gain = self.blind[LEAK].per_query[MAIN_METRIC] - self.blind[self.best_rival()].per_query[MAIN_METRIC]
-        return {"gain": float(gain.mean()), "interval": trusted_interval(gain, self.test.video)}
+        # Twins differ in their place, so they take this guess for one that watches a little.
+        credit = from_twins(self.test, spans_of(self.blind[LEAK].predictions))
+        return {
+            "gain": float(gain.mean()),
+            "interval": trusted_interval(gain, self.test.video),
+            "twins": credit.lost if credit and credit.shown else None,
+        }
 
     @cached_property
     def people_per_query(self) -> dict[str, np.ndarray] | None:

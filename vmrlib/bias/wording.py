@@ -37,10 +37,6 @@ def _bounds(interval: Sequence[float]) -> str:
     return f"95% interval {interval[0]:z.1f} to {interval[1]:z.1f}"
 
 
-def _leaks(found: Figures) -> bool:
-    return bool(found["leak"]["interval"]) and found["leak"]["interval"][0] > 0
-
-
 def _guessing(found: Figures) -> str:
     name = found["best_blind"]
     best = found["blind"][name]
@@ -49,7 +45,7 @@ def _guessing(found: Figures) -> str:
         f"A guess that never sees the video scores {best[MAIN_METRIC]:.1f} at {MAIN_METRIC}. "
         f"That is our best, '{name}'{bounds}."
     )
-    if _leaks(found):
+    if found["leak"]["interval"] and found["leak"]["interval"][0] > 0:
         text += (
             f" Told each query's place among its video's queries, a guess scores "
             f"{found['blind'][LEAK][MAIN_METRIC]:.1f}: a leak, open to a model that sees a video's sentences "
@@ -75,10 +71,10 @@ def _margin(found: Figures) -> str:
     if found["videos"]["test"] < MIN_VIDEOS:
         return f"There are too few test videos to say whether the model beats guessing. {scores}."
     low, high = lead["interval"]
-    verdict = "beats guessing" if low > 0 else "loses to guessing" if high < 0 else "is level with guessing"
+    verdict = "beats" if low > 0 else "loses to" if high < 0 else "is not shown to beat"
     close = ", which is too close to call" if low <= 0 <= high else ""
     margin = f"a margin of {lead['margin']:+z.1f} points ({_bounds(lead['interval'])})"
-    return f"The model {verdict}. {scores}: {margin}{close}."
+    return f"The model {verdict} guessing. {scores}: {margin}{close}."
 
 
 def _video(found: Figures) -> str:
@@ -107,8 +103,10 @@ def _video(found: Figures) -> str:
     (low, high), loss = share["interval"], f"a loss of {lost:z.1f} points ({_bounds(share['interval'])})"
     if low > 0:
         text = f"It uses the video. {scores}: {loss}, or {lost / own:.0%} of that score."
-        if share["from"] == "twins" and _leaks(found):
-            text += " Twins would also credit a model for using the leak; a control would not."
+        if share["from"] == "twins" and (credit := found["leak"]["twins"]):
+            text += (
+                f" A blind model that sees the queries' order could lose some too: ours loses {credit:.1f}."
+            )
         return text
     text = f"None of its score is shown to come from the video. {scores}: {loss}."
     if share["from"] == "control" and not found["control"]["confirmed"]:
