@@ -69,7 +69,7 @@ def test_hidden_columns_are_still_saved(out, shown, tmp_path):
     frame = scores().rename(columns={"queries": "seed sd"})
     out.table("scores", frame, hide=[("test_ood", "gain")], **ABOUT)
     assert re.findall("<td>(.*?)</td>", shown[0]["text/html"]) == ["33.33", "40.00"]
-    assert "only in scores.csv: 2." in shown[0]["text/html"]
+    assert "scores.csv has more columns." in shown[0]["text/html"]
     assert read_table(tmp_path / "scores.csv", 2, 2).shape == (2, 3)
 
 

@@ -80,8 +80,8 @@ class Outputs:
             second.write_text(tex, encoding="utf-8")
         update_manifest(self.folder, {name: entry})
         shown = _without(cells, hide)
-        if hidden := cells.shape[1] - shown.shape[1]:
-            caption += f" Columns found only in {name}.csv: {hidden}."
+        if shown.shape != cells.shape:
+            caption += f" {name}.csv has more columns."
         _show(name, caption, _html(shown, index), shown.to_string(index=index) + "\n")
         if other := self._namesake(name, ".csv"):
             index_columns = index * frame.index.nlevels
