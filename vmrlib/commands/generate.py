@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from vmrlib.bias.wrong_video import WrongVideoTest, write_wrong_video
+from vmrlib.commands.inputs import check_seed
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.features import FeatureSource
 from vmrlib.data.readers import PathLike
@@ -92,8 +93,7 @@ def generate(
             raise VmrlibError(f"{option} does not apply to {protocol}. It is for {takers}.")
     if predictions is None and (unit, fps) != (None, None):
         raise VmrlibError("--unit and --fps describe the times in --predictions, which is not given.")
-    if not 0 <= seed < 2**32:
-        raise VmrlibError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
+    check_seed(seed)
     if protocol == "wrong-video":
         return write_wrong_video(annotations, out, durations=durations, seed=seed)
     if not features:
