@@ -144,6 +144,15 @@ def test_a_worker_with_other_code_or_files_is_an_error_and_nothing_trains_here(
     assert list(store.path.iterdir()) == []
 
 
+def test_a_class_from_a_cell_is_sent_to_the_workers(cluster, tmp_path):
+    cluster.add_workers()
+    cell = {"__name__": "__main__"}
+    exec(GATED, cell)
+    run = toy_run(method=cell["Gated"](log=str(tmp_path / "log")))
+    (folder,) = Store(tmp_path / "store", scheduler=cluster.address).complete([(run, TEST)])
+    assert len(folder.curve()) == 1 and steps(tmp_path / "log")[0][0] != os.getpid()
+
+
 def test_the_device_is_the_workers_business(cluster, tmp_path):
     cluster.add_workers()
     store = Store(tmp_path, device="cuda:99", scheduler=cluster.address)

@@ -303,3 +303,15 @@ except KeyboardInterrupt:
     (resumed,) = Store(tmp_path / "cut", jobs=1).complete([(run, [])])
     assert len(steps(log)) == run.steps_per_epoch
     assert stored(resumed) == stored(*Store(tmp_path / "whole", jobs=1).complete([(run, [])]))
+
+
+def test_a_class_from_a_cell_trains_in_a_worker_to_the_same_numbers(tmp_path):
+    store, log = Store(tmp_path / "workers", jobs=2), tmp_path / "log"
+    for source in GATED, GATED.replace("step.progress, file", "-1, file"):  # the cell is edited and run again
+        cell = {"__name__": "__main__"}
+        exec(source, cell)
+        run = toy_run(method=cell["Gated"](log=str(log)))
+        (folder,) = store.complete([(run, TEST)])
+    (worker,) = {process for process, _ in steps(log)}
+    assert worker != os.getpid() and steps(log)[0][1] > 0 > steps(log)[-1][1]
+    assert stored(folder) == stored(*Store(tmp_path / "here", jobs=1).complete([(run, TEST)]))

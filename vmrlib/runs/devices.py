@@ -9,6 +9,7 @@ import torch
 from vmrlib.errors import VmrlibError
 from vmrlib.runs.corpus import Corpus, Feeder
 from vmrlib.runs.digest import Digest
+from vmrlib.runs.memory import explaining_memory
 
 _last_feeder: dict[tuple[str, str], Feeder] = {}
 
@@ -17,7 +18,8 @@ def choose_device(name: str | None) -> torch.device:
     """The named device, or CUDA when there is one."""
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).item()
+        with explaining_memory("Free some, or choose another --device."):
+            torch.zeros(1, device=device).item()
     except RuntimeError, AssertionError, ImportError:
         raise VmrlibError(
             f"There is no device {name!r} here: use cpu, or cuda with a CUDA build of torch."
