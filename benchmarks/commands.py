@@ -30,7 +30,7 @@ def run_all(setup: Setup) -> Iterator[Record]:
     """In a copy of the checkout, so that the user's store and figures are never touched."""
     for folder in "vmrlib", "notebooks", "figures/public":
         shutil.copytree(CHECKOUT / folder, setup.scratch / folder, ignore=shutil.ignore_patterns(".*"))
-    for file in "run_all.sh", "pyproject.toml", "constraints.txt", "README.md", "LICENSE":
+    for file in "run_all.sh", "pyproject.toml", ".python-version", "README.md", "LICENSE":
         shutil.copy(CHECKOUT / file, setup.scratch)
     command = [
         setup.scratch / "run_all.sh",

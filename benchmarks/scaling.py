@@ -22,7 +22,7 @@ Work = Callable[[], object]
 
 def _audit(splits: Splits, setup: Setup) -> Work:
     files = {name: write_queries(setup.scratch / f"{name}.jsonl", split) for name, split in splits.items()}
-    return partial(vmrlib.audit, **files)
+    return lambda: vmrlib.audit(**files).as_dict()
 
 
 def _evaluate(splits: Splits, setup: Setup) -> Work:
@@ -56,7 +56,9 @@ def on_fewer_videos(split: Annotations, factor: int) -> Annotations:
     _, example, video = np.unique(split.video.astype(str), return_index=True, return_inverse=True)
     host = split[example[video // factor]]
     windows_s = split.fractions * host.duration_s[:, None, None]
-    return replace(split, video=host.video, duration_s=host.duration_s, windows_s=windows_s.round(2))
+    return replace(
+        split, video=host.video, source=host.video, duration_s=host.duration_s, windows_s=windows_s.round(2)
+    )
 
 
 def scaling(setup: Setup) -> Iterator[Record]:

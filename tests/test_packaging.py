@@ -4,6 +4,8 @@ import ast
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from importlib.util import resolve_name
 from pathlib import Path
@@ -23,8 +25,7 @@ LAYERS = [
     "models",
     "methods",
     "runs",
-    "report.style report.escaping report.tex report.outputs profiles",
-    "study",
+    "study profiles",
     "report",
     "commands execution reproduction",
     "cli __main__ __init__",
@@ -47,13 +48,22 @@ def layer(module):
     ranks = {name: rank for rank, line in enumerate(LAYERS) for name in line.split()}
     parts = module.split(".")[1:] or ["__init__"]
     assert parts[0] in ranks, f"give {module} a place in LAYERS"
-    return ranks.get(".".join(parts[:2]), ranks[parts[0]])
+    return ranks[parts[0]]
 
 
 def test_imports_point_one_way():
     ours = [(a, b) for a, b in imports() if b.split(".")[0] == "vmrlib"]
     assert ours
     assert [(a, b) for a, b in ours if layer(a) < layer(b)] == []
+
+
+def test_no_modules_import_each_other():
+    needs = defaultdict(set)
+    modules = {importer for importer, _ in imports()}
+    for importer, name in imports():
+        needs[importer] |= {name, name.rpartition(".")[0]} & modules
+    assert "vmrlib.runs.store" in needs["vmrlib.study"]
+    TopologicalSorter(needs).prepare()  # raises, with the circle
 
 
 def test_every_import_is_a_declared_dependency():
