@@ -1,3 +1,3 @@
 """The release number, readable from a checkout that is not installed."""
 
-VERSION = "0.1.0"
+VERSION = "0.2.0"
