@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import tyro
 
-from vmrlib.report.scores import blind_scores, scores
+from vmrlib.report.scores import guessing, scores
+from vmrlib.report.tables import means
 from vmrlib.runs.run import View
 from vmrlib.study import Study
 
@@ -24,7 +25,7 @@ def main(profile: str, dataset: str, /, noise: tuple[float, ...] = (), jobs: int
         for level in noise or [study.profile.data(dataset).noise]
     }
     for level, group in study.train(runs, also=[val]).items():
-        model, text = (measure(group, val)[0]["R1@0.5"].mean() for measure in (scores, blind_scores))
+        model, text = means(scores({"model": group, "text": guessing(group)}, "who", on=val))["R1@0.5"]
         print(f"{dataset}, noise {level:g}: VSLNet {model:.1f}, text {text:.1f}, lead {model - text:+.1f}")
 
 

@@ -5,8 +5,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -27,8 +26,6 @@ from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, View
 from vmrlib.runs.run_folder import warn_of_mixed_precision
 from vmrlib.runs.store import Store
-
-ANSWER_LENGTHS = 7  # as many as ViGA's authors chose for Charades
 
 
 @dataclass(frozen=True)
@@ -171,14 +168,7 @@ class Study:
     def architecture(self, model: str, dataset: str) -> Architecture:
         """A model at the profile's size. Window lengths that it leaves open follow the training moments."""
         self._require(dataset)
-        architecture = self.profile.architecture(model, dataset)
-        given = self.profile.models.get(model, {}) | self.profile.data(dataset).models.get(model, {})
-        if architecture.answer_lengths is None or "length_fractions" in given:
-            return architecture
-        lengths = np.diff(self.datasets[dataset].train.moments)
-        typical = np.quantile(lengths, (np.arange(ANSWER_LENGTHS) + 0.5) / ANSWER_LENGTHS).round(3)
-        fitted: dict[str, Any] = {"length_fractions": np.unique(typical.clip(0.001)).tolist()}
-        return replace(architecture, **fitted)
+        return self.profile.architecture(model, dataset, self.datasets[dataset].train)
 
     def runs(
         self, model: str | Architecture, dataset: str, method: Method | None = None, **changes: Any
@@ -200,8 +190,7 @@ class Study:
         runs = [replace(first, **{"seed": seed} | changes) for seed in self.seeds]
         if method.first_stage is None:
             return runs
-        untrained = [cast(Result, SimpleNamespace(run=run, redis=_BasesReversed)) for run in runs]
-        return self.second_stage(untrained, method)
+        return [self.profile.continued(run, method, _BasesReversed()) for run in runs]
 
     def second_stage(
         self, bases: Sequence[Result], method: Method, protocol: Protocol | None = None

@@ -8,6 +8,9 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
+from vmrlib.data.annotations import Annotations
 from vmrlib.data.catalog import DATASETS
 from vmrlib.errors import VmrlibError
 from vmrlib.methods.base import Method
@@ -18,11 +21,12 @@ from vmrlib.runs.result import Result
 from vmrlib.runs.run import Run, Schedule
 from vmrlib.settings import Settings
 
+ANSWER_LENGTHS = 7  # as many as ViGA's authors chose for Charades
 BUILT_IN = Path(str(files("vmrlib") / "profiles"))
 _PATH_LISTS = ("durations", "features", "query_features", "speech")
 _PATH_SETTINGS = ("train", "val", "test", "glove", *_PATH_LISTS)
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,16 @@ class Profile(Settings):
     def data(self, dataset: str) -> DataSettings:
         return DataSettings.from_mapping(_with_source(self.datasets, dataset))
 
-    def architecture(self, model: str, dataset: str) -> Architecture:
+    def architecture(self, model: str, dataset: str, train: Annotations | None = None) -> Architecture:
+        """A model at this profile's size. Window lengths that it leaves open follow the `train` moments."""
         if model not in MODELS:
             raise VmrlibError(f"there is no model {model!r}; choose from {', '.join(MODELS)}.")
-        architecture = MODELS[model].from_mapping(
-            _table(self.models, model) | _table(self.data(dataset).models, model)
-        )
+        given = _table(self.models, model) | _table(self.data(dataset).models, model)
+        architecture = MODELS[model].from_mapping(given)
+        if train is not None and architecture.answer_lengths and len(lengths := np.diff(train.moments)):
+            typical = np.quantile(lengths, (np.arange(ANSWER_LENGTHS) + 0.5) / ANSWER_LENGTHS).round(3)
+            fitted = {"length_fractions": np.unique(typical.clip(0.001)).tolist()}
+            architecture = MODELS[model].from_mapping(fitted | given)
         if any(share >= 1 for name, share in vars(architecture).items() if name.endswith("dropout")):
             raise VmrlibError(f"{model}: dropout must be below 1.")
         return architecture
@@ -130,11 +138,16 @@ class Profile(Settings):
 
         Whatever they train on, a base's continuations are all chosen on one pooled validation set.
         """
+        redis = protocol if isinstance(protocol, Reversed) else base.redis()
+        return replace(self.continued(base.run, method, redis), protocol=protocol or redis)
+
+    def continued(self, base: Run, method: Method, protocol: Protocol) -> Run:
+        """A second stage, for this profile's share of the base's epochs."""
         shares = self.second_stage_share.items()
-        share = next((share for name, share in shares if isinstance(base.run.model, MODELS[name])), 0.5)
-        schedule = replace(base.run.schedule, epochs=math.ceil(share * base.run.schedule.epochs))
-        run = base.run.then(method, protocol if isinstance(protocol, Reversed) else base.redis(), schedule)
-        return replace(run, protocol=protocol or run.protocol)
+        share = next((share for name, share in shares if isinstance(base.model, MODELS[name])), 0.5)
+        return base.then(
+            method, protocol, replace(base.schedule, epochs=math.ceil(share * base.schedule.epochs))
+        )
 
 
 def find_profile(name: str | Path, beside: Path = Path()) -> Path:
