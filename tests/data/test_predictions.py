@@ -48,6 +48,8 @@ FILES = {
         "id;pred", lambda r, v, q, s, e: f"{r};[np.float32({s}), np.int64({e})]"
     ),
     "an array in a cell": table("id,pred", lambda r, v, q, s, e: f"{r},[ {float(s)}  {e}. ]"),
+    "the answer's own length": table("qid,start,end,duration", lambda r, v, q, s, e: f"{r},{s},{e},{e - s}"),
+    "short words with full stops": table("id,predict", lambda r, v, q, s, e: f"{r},{s} sec. to {e} sec."),
     "words in a cell": table("id\tresponse", lambda r, v, q, s, e: f"{r}\tFrom {s} to {e} s"),
     "s and e": table(
         "id,gt_s,gt_e,output_s,output_e", lambda r, v, q, s, e: f"{r},{TRUE[r][0]},{TRUE[r][1]},{s},{e}"
@@ -167,9 +169,50 @@ def test_a_file_scored_in_the_wrong_unit_by_its_own_code_is_still_refused(write)
 
 
 def test_a_copy_of_the_truth_in_another_unit_is_not_scored(write):
-    lines = [{"qid": row, "span": [2 * t for t in span]} for row, span in enumerate(TRUE)]
+    lines = [{"qid": row, "span": [2 * t for t in span], "mine": [1, 9]} for row, span in enumerate(TRUE)]
     with pytest.raises(VmrlibError, match="no answer apart from the truth"):
         read_predictions(write(lines), TRUTH, unit="frames", fps=2)
+
+
+@pytest.mark.parametrize(
+    "perfect",
+    [
+        table("qid,start,end", lambda r, *_: f"{r},{TRUE[r][0]},{TRUE[r][1]}"),
+        each(lambda r, *_: {"qid": r, "pred_relevant_windows": [[*TRUE[r], 1]]}),
+        merged(lambda r, v, q, *_: {q: {v: {"clip": True, "bounds": TRUE[r]}}}),
+        each(lambda r, v, q, *_: {"vid": v, "sentence": q, "timestamp": TRUE[r], "gt_timestamp": TRUE[r]}),
+    ],
+)
+def test_a_perfect_model_is_scored(write, perfect):
+    assert evaluate(TRUTH, write(perfect))["mIoU"] == 100
+
+
+def annotated(ids):
+    rows = zip(ids, VIDEOS, DURATIONS, TRUE, QUERIES, strict=True)
+    return "id,video,duration,start,end,query" + "".join(
+        f"\n{i},{v},{d},{s},{e},{q}" for i, v, d, (s, e), q in rows
+    )
+
+
+def test_the_annotations_are_not_taken_for_a_perfect_model(write):
+    with pytest.raises(VmrlibError, match="is this an annotation file"):
+        evaluate(TRUTH, write(annotated(range(6))))
+
+
+@pytest.mark.parametrize("ids", [[5, 4, 3, 2, 1, 0], [1, 2, 3, 4, 5, 6], [7, 8, 7, 8, 9, 9], "uvwxyz"])
+def test_a_qid_is_the_row_number_beside_an_id_column(write, ids):
+    truth = read_annotations(write(annotated(ids), "t"))
+    assert truth.qid.tolist() == list("012345")
+    some = write(scaled(lambda r: 1)[:5])
+    assert_allclose(read_predictions(some, truth, allow_missing=True).spans_s[1:, 0], SPANS[1:])
+
+
+@pytest.mark.parametrize("name, ids", [("id", [5, 4, 3, 2, 1, 0]), ("qid", [6, 5, 4, 3, 2, 1])])
+def test_answers_may_use_the_id_column(write, name, ids):
+    answers = write(each(lambda r, v, q, s, e: {name: ids[r], "pred": [s, e]}))
+    assert_allclose(
+        read_predictions(answers, read_annotations(write(annotated(ids), "t"))).spans_s[:, 0], SPANS
+    )
 
 
 def test_a_named_unit_is_converted_and_still_checked(write):

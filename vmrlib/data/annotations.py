@@ -1,7 +1,7 @@
 """The table at the heart of a data set: one row a query, with times in seconds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -31,6 +31,7 @@ class Annotations:
     marks_s: np.ndarray  # (n, 3), NaN where the file gives none
     source: np.ndarray  # (n,) str objects: the video that `generate` edited into this one, or else `video`
     rule: Rule = "best"  # how a query's several windows are scored
+    qid_of_id: dict[str, str] = field(default_factory=dict)  # for a file that has `id` and no `qid`
 
     @classmethod
     def of(

@@ -35,14 +35,7 @@ FIELDS: dict[str, tuple[str, ...]] = {
     "true_start": (*_joined(_TRUE, "start"), "start_gt"),
     "true_end": (*_joined(_TRUE, "end"), "end_gt"),
     # The answer, which is never taken for the truth.
-    "predicted_windows": (
-        *_joined(_PREDICTED, *_SPAN),
-        "pred",
-        "preds",
-        "predicted",
-        "prediction",
-        "predictions",
-    ),
+    "predicted_windows": (*_joined(_PREDICTED, *_SPAN), "pred", "predict", "predicted", "prediction"),
     "predicted_start": (*_joined(_PREDICTED, "start"), "start_pred", "output_start"),
     "predicted_end": (*_joined(_PREDICTED, "end"), "end_pred", "output_end"),
     "response": (
@@ -65,35 +58,29 @@ FIELDS: dict[str, tuple[str, ...]] = {
 }
 TIME_ROLES = frozenset(role for role in FIELDS if role.endswith(("start", "end", "duration")))
 # Fields that hold further records, which share the other fields of the record around them.
-NESTS = (
-    "results",
-    "annotations",
-    "annos",
-    "QA",
-    "predictions",
-    "logs",
-    "samples",
-    "data",
-    "database",
-    "videos",
-)
+NESTS = ("results", "annotations", "annos", "QA", "predictions", "logs", "data", "database", "videos")
 # Values of `task` that mark another task's records, in a file that mixes several (VTimeLLM, E.T. Bench).
 OTHER_TASKS = frozenset({"captioning", "rar", "eca", "rvq", "tal", "evs", "vhd", "dvc", "slc", "tem", "gvq"})
 
 
+_NOT_LETTER = re.compile(r"[\W_]")
+_SHORT = {f"{stem}_{end[0]}": stem + end for stem in ("gt", "pred", "output") for end in ("start", "end")}
+# The endings that a role's names may have.
+_ENDINGS: dict[str, tuple[str, ...]] = {
+    role: ("", "s", "sec", "seconds") for role in FIELDS if role.endswith("windows")
+}
+_ENDINGS |= dict.fromkeys(TIME_ROLES, _joined(("", "time"), "", "s", "sec", "secs", "seconds"))
+
+
 def _letters(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.lower())
+    return _NOT_LETTER.sub("", _SHORT.get(name, name).lower())
 
 
 _KNOWN = {
-    _letters(name) + ending: (role, rank)
+    _letters(f"{name} {ending}"): (role, rank)
     for role, names in FIELDS.items()
     for rank, name in enumerate(names)
-    for ending in (
-        [time + unit for time in ("", "time") for unit in ("", "s", "sec", "secs", "seconds")]
-        if role in TIME_ROLES
-        else ["", "s", "sec", "seconds"] * role.endswith("windows") or [""]
-    )
+    for ending in _ENDINGS.get(role, ("",))
 }
 
 
@@ -103,15 +90,8 @@ def role_of(name: str) -> tuple[str, int] | None:
     return _KNOWN.get(_letters(name))
 
 
-def meanings(names: tuple[str, ...]) -> list[tuple[str, int] | None]:
-    """`role_of` each of a record's names. Beside `gt_e`, the s of `gt_s` is for start, and not seconds."""
-    stems = [name[:-1] for name in names if name.endswith("_e") and name[:-1] + "s" in names]
-    full = {stem + word[0]: stem + word for stem in stems for word in ("start", "end")}
-    return [role_of(full.get(name, name)) for name in names]
-
-
 @lru_cache(maxsize=256)
 def roles(names: tuple[str, ...]) -> dict[str, str]:
     """For a record with these field names, the name that holds each role: {"video": "Video ID", ...}."""
-    known = sorted((found, name) for found, name in zip(meanings(names), names, strict=True) if found)
+    known = sorted((found, name) for name in names if (found := role_of(name)))
     return {role: name for (role, _), name in reversed(known)}

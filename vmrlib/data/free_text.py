@@ -32,7 +32,7 @@ _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 _LENGTH = re.compile(r"(?:last(?:s|ing)?(?: for)?|continues for|duration(?: of| is|\W{0,3})) (?:about )?$")
 _THOUGHT = "(?:think|thinking|reasoning)>"
 _FILL = r"""(?:[\s*"'`<>()\[\]$]|the|about|around|approximately|frame|second|time|mark)*+"""
-_RANGE = re.compile(rf"{_FILL}(?:(and)|[-–—−~→到至]++>?|to|until|till|through){_FILL}")
+_RANGE = re.compile(rf"(?:\.(?= to | ?-))?{_FILL}(?:(and)|[-–—−~→到至]++>?|to|until|till|through){_FILL}")
 _LABEL = re.compile(r"(?<![a-z])(?:(start|begin|from)|end|finish|stop|until)")
 _MINUS = re.compile(r"[a-z:] -$")
 _NEAR = 80  # characters between a word and the time that it describes
@@ -99,9 +99,8 @@ def _value(found: re.Match[str]) -> tuple[float, str]:
         return sum(float(part) * 60**place for place, part in enumerate(reversed(parts))), ":"
     number = float(found["number"].replace(",", "" if "." in found["number"] else "."))
     if found["hours"] or found["minutes"]:
-        return 3600 * int(found["hours"] or 0) + 60 * int(found["minutes"] or 0) + _scaled(
-            number, found["unit"] or ""
-        ), ":"
+        whole_s = 3600 * int(found["hours"] or 0) + 60 * int(found["minutes"] or 0)
+        return whole_s + _scaled(number, found["unit"] or ""), ":"
     return number, found["unit"] or ""
 
 

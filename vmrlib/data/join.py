@@ -28,7 +28,7 @@ class Claim(NamedTuple):
     query: str | None
     is_prompt: bool  # whether `query` may have an instruction around it
     truth: tuple[float, float] | None  # in seconds, or in the predictions' unit
-    duration_s: float | None
+    duration_s: float  # or NaN
 
 
 def named(truth: Annotations, row: int) -> str:
@@ -49,24 +49,31 @@ class Join:
         self.videos = set(truth.video)
         self.unchecked = False  # whether the rows rest on an order that nothing confirms
 
-    def rows(self, claims: Sequence[Claim]) -> list[int]:
-        """Each claim's row."""
-        row_of_id = {qid: row for row, qid in enumerate(self.truth.qid)}
-        by_id = [row_of_id.get(c.qid, row_of_id.get(f"{c.qid}@{c.video}", -1)) for c in claims]
-        if self._fit(claims, by_id):
+    def rows(self, claims: Sequence[Claim], called_qid: bool) -> list[int]:
+        """Each claim's row. Where annotations have an `id` and no `qid`, a qid is first of all the row."""
+        row_of = {qid: row for row, qid in enumerate(self.truth.qid)}
+        by_id = [row_of.get(c.qid, row_of.get(f"{c.qid}@{c.video}", -1)) for c in claims]
+        if own := self.truth.qid_of_id:
+            by_own_id = [row_of.get(own.get(c.qid or ""), -1) for c in claims]
+            if not called_qid or self._problem(claims, by_id):
+                by_id = by_own_id
+            elif by_id != by_own_id and not self._problem(claims, by_own_id):
+                self.unchecked = True
+        if not (problem := self._problem(claims, by_id)):
             return by_id
         # A key or an `id` may be the video, or the sentence.
         if all(not c.video and c.qid and self.bare(c.qid) in self.rows_of_video for c in claims):
             claims = [claim._replace(video=claim.qid, qid=None) for claim in claims]
         elif not any(c.query for c in claims) and " " in "".join(c.qid or "" for c in claims):
             claims = [claim._replace(query=claim.qid, qid=None) for claim in claims]
-        problem = None
         if all(claim.video or claim.query for claim in claims):
             try:
                 return self._by_content(claims)
             except VmrlibError as error:
                 problem = error
-        ways = {tuple(rows): way for way, rows in self._by_position(claims) if self._fit(claims, rows)}
+        ways = {
+            tuple(rows): way for way, rows in self._by_position(claims) if not self._problem(claims, rows)
+        }
         if len(ways) == 1:
             ((rows, way),) = ways.items()
             self.unchecked = way.startswith("row") and not all(c.query or c.truth for c in claims)
@@ -78,7 +85,7 @@ class Join:
                 f"{claim.place}: by {way} this answers {named(self.truth, a)}, and by {other_way} "
                 f"{named(self.truth, b)}; give every prediction its video and query"
             )
-        raise problem or self._id_problem(claims, by_id)
+        raise problem
 
     @cached_property
     def rows_of_video(self) -> dict[str, list[int]]:
@@ -87,13 +94,20 @@ class Join:
             rows[self.bare(video)].append(row)
         return dict(rows)
 
-    def _fit(self, claims: Sequence[Claim], rows: Sequence[int]) -> bool:
-        distinct = len(set(rows)) == len(rows) and min(rows) >= 0 and max(rows) < len(self.truth)
-        return distinct and not any(map(self._clash, claims, rows, strict=True))
+    def _problem(self, claims: Sequence[Claim], rows: Sequence[int]) -> VmrlibError | None:
+        """Why these rows cannot be the claims'."""
+        free = set(range(len(self.truth)))
+        for claim, row in zip(claims, rows, strict=True):
+            if not 0 <= row < len(self.truth) or self._clash(claim, row):
+                return self._unknown(claim, row)
+            if row not in free:
+                return VmrlibError(f"{claim.place}: a second prediction for {named(self.truth, row)}")
+            free.remove(row)
+        return None
 
     def _clash(self, claim: Claim, row: int) -> str | None:
         """What the claim says that is not true of the row."""
-        video, query, duration_s = self.truth.video[row], self.truth.query[row], self.truth.duration_s[row]
+        video, query = self.truth.video[row], self.truth.query[row]
         if claim.video and claim.video != video:
             # Folders are ignored, unless the annotations tell two videos apart by them.
             exact = claim.video in self.videos and "#t=" not in video
@@ -104,26 +118,22 @@ class Join:
             if said != wanted and not (claim.is_prompt and wanted in said):
                 return f"its query is {shown(claim.query)}"
         if claim.truth and self._gap_s(claim.truth, row) > TRUTH_TOLERANCE_S:
-            return "its own true span is {:g} to {:g}, not {:g} to {:g} s".format(
-                *claim.truth, *self.truth.windows_s[row, 0]
-            )
+            own, ours = ("{:g} to {:g}".format(*span) for span in (claim.truth, self.truth.windows_s[row, 0]))
+            return f"its own true span is {own}, not {ours} s"
         # Copies of a video differ in length, so this is asked only when there is nothing better.
-        alone = claim.duration_s and not (claim.video or claim.query or claim.truth)
-        if alone and not 0.9 * duration_s - 2 < claim.duration_s < 1.1 * duration_s + 2:
-            return f"its video lasts {claim.duration_s:g} s, not {duration_s:g} s"
+        if claim.duration_s > 0 and not (claim.video or claim.query or claim.truth):
+            duration_s = self.truth.duration_s[row]
+            if abs(claim.duration_s - duration_s) > 0.1 * duration_s + 2:
+                return f"its video lasts {claim.duration_s:g} s, not {duration_s:g} s"
         return None
 
     def _gap_s(self, span: tuple[float, float], row: int) -> float:
-        limit_s = float(self.truth.duration_s[row])
-        gaps_s = [
-            max(
-                abs(min(a * scale, limit_s) - min(b, limit_s))
-                for a, b in zip(sorted(span), sorted(window), strict=True)
-            )
-            for window in self.truth.windows_s[row].tolist()
-            for scale in {1.0, float(self.seconds_per_unit[row])}
-            if window[0] == window[0]
-        ]
+        """How far a copy of the truth, in either unit, is from the row's nearest window, both clipped."""
+        limit_s, (start, end), gaps_s = float(self.truth.duration_s[row]), sorted(span), []
+        for low_s, high_s in map(sorted, self.truth.windows_s[row].tolist()):
+            for scale in {1.0, float(self.seconds_per_unit[row])} if low_s == low_s else ():
+                pairs = (start * scale, low_s), (end * scale, high_s)
+                gaps_s.append(max([abs(min(own, limit_s) - min(ours, limit_s)) for own, ours in pairs]))
         return min(gaps_s, default=0.0)
 
     def _by_content(self, claims: Sequence[Claim]) -> list[int]:
@@ -160,27 +170,20 @@ class Join:
         whole = len(claims) == len(self.truth)
         described = all(claim.query or claim.truth for claim in claims)
         checked = described or all(claim.video for claim in claims)
-        if whole and (
-            len({c.query or c.truth for c in claims}) >= MIN_ORDER_EVIDENCE
-            if described
-            else not any(c.qid for c in claims)
-        ):
+        varied = len({c.query or c.truth for c in claims}) >= MIN_ORDER_EVIDENCE
+        if whole and (varied if described else not any(c.qid for c in claims)):
             yield "row", range(len(claims))
-        found = [_NUMBERED.fullmatch(claim.qid or "") for claim in claims]
-        if not all(found):
+        found = [match for claim in claims if (match := _NUMBERED.fullmatch(claim.qid or ""))]
+        if len(found) < len(claims):
             return
-        stems, numbers = zip(*((match[1] or "", int(match[2])) for match in found if match), strict=True)
-        videos = [
-            self.rows_of_video.get(self.bare(c.video or stem), [])
-            for c, stem in zip(claims, stems, strict=True)
-        ]
+        numbers = [int(match[2]) for match in found]
+        videos = [self.bare(c.video or match[1] or "") for c, match in zip(claims, found, strict=True)]
         numbered_by_row = all(qid == str(row) for row, qid in enumerate(self.truth.qid))
         for first in (0, 1):
             if whole or checked or numbered_by_row:
-                yield (
-                    f"place in the video from {first}",
-                    [_item(rows, n - first) for rows, n in zip(videos, numbers, strict=True)],
-                )
+                places = zip(videos, numbers, strict=True)
+                rows = [_item(self.rows_of_video.get(video, []), n - first) for video, n in places]
+                yield f"place in the video from {first}", rows
             if whole or checked:
                 yield f"row from {first}", [n - first for n in numbers]
         if checked:
@@ -190,30 +193,15 @@ class Join:
             yield "row, in the order of the ids", np.argsort(np.argsort(numbers)).tolist()
 
     def _unknown(self, claim: Claim, row: int) -> VmrlibError:
-        if row >= 0 and (clash := self._clash(claim, row)):
-            return VmrlibError(
-                f"{claim.place}: this would answer {named(self.truth, row)}, but {clash}; are both files "
-                "of the same split, and is --unit right?"
-            )
         given = {"qid": claim.qid, "video": claim.video, "query": claim.query, "span": claim.truth}
-        if not (said := ", ".join(f"{name} {shown(value)}" for name, value in given.items() if value)):
-            return VmrlibError(
-                f"{claim.place}: nothing says which query this answers, and the file does not have one "
-                f"entry for each of the {len(self.truth)} queries; add qid, or video and query"
-            )
-        return VmrlibError(
-            f"{claim.place}: the annotations have no {said}; are both files of the same split?"
-        )
-
-    def _id_problem(self, claims: Sequence[Claim], rows: Sequence[int]) -> VmrlibError:
-        seen = set()
-        for claim, row in zip(claims, rows, strict=True):
-            if row < 0 or self._clash(claim, row):
-                return self._unknown(claim, row)
-            if row in seen:
-                break
-            seen.add(row)
-        return VmrlibError(f"{claim.place}: a second prediction for {named(self.truth, row)}")
+        said = ", ".join(f"{name} {shown(value)}" for name, value in given.items() if value)
+        cause = f"the annotations have no {said}; are both files of the same split?"
+        if 0 <= row < len(self.truth) and (clash := self._clash(claim, row)):
+            cause = f"this would answer {named(self.truth, row)}, but {clash}; check the split and --unit"
+        elif not said:
+            cause = "nothing says which query this answers, and the file does not have one entry for each"
+            cause += f" of the {len(self.truth)} queries; add qid, or video and query"
+        return VmrlibError(f"{claim.place}: {cause}")
 
 
 def _item(rows: Sequence[int], index: int) -> int:

@@ -3,13 +3,19 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 from vmrlib.data.fields import role_of, roles
-from vmrlib.data.parsing import MEDIA_SUFFIX, Entries, Malformed, at, lines_of, number, positive, shown
+from vmrlib.data.parsing import MEDIA_SUFFIX, Entries, Malformed, at, lines_of, positive, seconds, shown
+from vmrlib.errors import VmrlibError
 
 DIDEMO_CHUNK_S = 5
-_CHARADES_LINE = re.compile(r"\s*(\S+)\s+(\S+)\s+([^\s#]+)\s*##(?:([-\d.]+)##)?(.*)\n?")
+_CHARADES_LINE = re.compile(
+    r"\s*(?P<video>\S+)\s+(?P<start>\S+)\s+(?P<end>[^\s#]+)\s*##(?:(?P<glance>[-\d.]+)##)?(?P<query>.*)\n?"
+)
+
+type _Reader = Callable[[str, dict[str, Any]], Entries]
 
 
 def is_charades(text: str) -> bool:
@@ -18,11 +24,10 @@ def is_charades(text: str) -> bool:
 
 def charades(text: str, name: str) -> Entries:
     for line, content in enumerate(lines_of(text), 1):
-        if content.strip():
-            with at(place := f"{name}, line {line}"):
-                if not (found := _CHARADES_LINE.fullmatch(content)):
-                    raise Malformed(f"expected 'video start end##query', not {shown(content.strip())}")
-            yield place, dict(zip(("video", "start", "end", "glance", "query"), found.groups(), strict=True))
+        if found := _CHARADES_LINE.fullmatch(content):
+            yield f"{name}, line {line}", found.groupdict()
+        elif content := content.strip():
+            raise VmrlibError(f"{name}, line {line}: expected 'video start end##query', not {shown(content)}")
 
 
 def parallel_lists(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -35,9 +40,9 @@ def parallel_lists(entry: dict[str, Any]) -> Iterator[dict[str, Any]]:
         fps = positive(entry["fps"], "fps")
         entry = entry | {"duration": positive(entry["num_frames"], "num_frames") / fps}
         for name in lists.keys() & {names.get("windows")}:
-            lists[name] = [[number(frame, name) / fps for frame in pair] for pair in lists[name]]
+            lists[name] = [[seconds(frame, name) / fps for frame in pair] for pair in lists[name]]
         for name in lists.keys() & {"glance"}:
-            lists[name] = [None if frame is None else number(frame, name) / fps for frame in lists[name]]
+            lists[name] = [seconds(frame, name) / fps for frame in lists[name]]
     for values in zip(*lists.values(), strict=True):
         yield entry | dict(zip(lists, values, strict=True))
 
@@ -57,13 +62,11 @@ def _didemo(place: str, entry: dict[str, Any]) -> Entries:
     times = sorted(entry["times"], key=entry["times"].count, reverse=True)
     windows_s = [[DIDEMO_CHUNK_S * first, DIDEMO_CHUNK_S * (last + 1)] for first, last in times]
     duration_s = DIDEMO_CHUNK_S * positive(entry["num_segments"], "num_segments")
-    rest = {name: value for name, value in entry.items() if name != "times"}
-    yield place, rest | {"relevant_windows": windows_s, "duration": duration_s, "scoring_rule": "votes"}
+    yield place, entry | {"relevant_windows": windows_s, "duration": duration_s, "scoring_rule": "votes"}
 
 
 def _unitime(place: str, entry: dict[str, Any]) -> Entries:
-    rest = {name: value for name, value in entry.items() if name != "annos"}
-    return ((place, rest | query | {"scoring_rule": "union"}) for query in entry["annos"])
+    return ((place, entry | query | {"scoring_rule": "union"}) for query in entry["annos"])
 
 
 def _nextgqa(place: str, entry: dict[str, Any]) -> Entries:
@@ -80,13 +83,8 @@ def _ego4d(place: str, entry: dict[str, Any]) -> Entries:
             for index, query in enumerate(notes["language_queries"]):
                 if query.get("query"):
                     qid = f"{clip['clip_uid']}_{notes['annotation_uid']}_{index}"
-                    times = {
-                        end: query[key] for end in ("start", "end") if (key := f"clip_{end}_sec") in query
-                    }
-                    yield (
-                        f"{place}, query {shown(qid)}",
-                        video | times | {"qid": qid, "query": query["query"]},
-                    )
+                    times = {"start": query.get("clip_start_sec"), "end": query.get("clip_end_sec")}
+                    yield f"{place}, {shown(qid)}", video | times | {"qid": qid, "query": query["query"]}
 
 
 def _ego4d_answer(place: str, entry: dict[str, Any]) -> Entries:
@@ -124,7 +122,7 @@ def _label_studio(place: str, task: dict[str, Any]) -> Entries:
 
 
 # Each is known by the fields of one of its objects.
-_READERS: list[tuple[set[str], Callable[[str, dict[str, Any]], Entries]]] = [
+_READERS: list[tuple[set[str], _Reader]] = [
     ({"times", "num_segments"}, _didemo),
     ({"annos", "qid"}, _unitime),
     ({"video_uid", "clips"}, _ego4d),
@@ -134,10 +132,15 @@ _READERS: list[tuple[set[str], Callable[[str, dict[str, Any]], Entries]]] = [
 ]
 
 
-def reader_of(entry: dict[str, Any]) -> Callable[[str, dict[str, Any]], Entries] | None:
-    if isinstance(entry.get("location"), dict) and "duration" in entry and "query" not in roles(tuple(entry)):
+def reader_of(entry: dict[str, Any]) -> _Reader | None:
+    return _reader_for(tuple(entry)) if "location" not in entry or type(entry["location"]) is dict else None
+
+
+@lru_cache(maxsize=256)
+def _reader_for(names: tuple[str, ...]) -> _Reader | None:
+    if {"location", "duration"}.issubset(names) and "query" not in roles(names):
         return _nextgqa
-    return next((reader for names, reader in _READERS if names <= entry.keys()), None)
+    return next((reader for needed, reader in _READERS if needed.issubset(names)), None)
 
 
 def tool_exports(rows: Entries) -> Entries:
@@ -148,9 +151,9 @@ def tool_exports(rows: Entries) -> Entries:
                 (video,), texts = json.loads(row["file_list"]), json.loads(row["metadata"])
                 named = texts if len(texts) != 1 else {"query": next(iter(texts.values()))}
                 yield place, row | named | {"video": video}
-        elif any(name.startswith("Begin Time - ") for name in row) and "query" not in roles(tuple(row)):
+        elif "query" not in (names := roles(tuple(row))) and names.get("start", "").startswith("Begin Time"):
             fixed = ("Begin Time", "End Time", "Duration", "File")
             tiers = [name for name in row if row[name] and not name.startswith(fixed) and not role_of(name)]
-            yield from ((place, row | {"query": row[tier]}) for tier in tiers or [])
+            yield from ((place, row | {"query": row[tier]}) for tier in tiers)
         else:
             yield place, row

@@ -10,18 +10,22 @@ import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from vmrlib.data.free_text import lone_seconds
 from vmrlib.errors import VmrlibError
 
 MAX_FILE_BYTES = 256 * 2**20
 MEDIA_SUFFIX = re.compile(r"\.(mp4|avi|mkv|webm|mov|m4v|mpe?g|flv|wmv|3gp|3g2|ogv|m?2?ts|wav|mp3|eaf)$", re.I)
 # A crop's bounds, TACoS's camera, and ActivityNet's prefix.
 _VIDEO_EXTRAS = re.compile(r"(_\d\d:\d\d:\d\d:\d{3}){2}$|-cam-002$|^(v_)+")
+BLANKS = ("", "nan", "na", "n/a", "#n/a", "none", "null", "-")
 _NOT_SPACE = re.compile(r"\S")
+_WRONG_SHAPE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 type Entries = Iterator[tuple[str, dict[str, Any]]]  # where each record is, and its fields
 
@@ -48,14 +52,10 @@ class at:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, Malformed):
-            raise VmrlibError(f"{self.place}: {error}") from None
-        if isinstance(error, KeyError):
-            raise VmrlibError(f"{self.place}: the field {error} is missing") from None
-        if isinstance(error, ValueError | TypeError | AttributeError | IndexError | OverflowError):
-            raise VmrlibError(
-                f"{self.place}: its fields do not hold what docs/data.md lists for this layout"
-            ) from None
+        if error is not None and isinstance(error, _WRONG_SHAPE):
+            cause = "its fields do not hold what docs/data.md lists for this layout"
+            cause = f"the field {error} is missing" if isinstance(error, KeyError) else cause
+            raise VmrlibError(f"{self.place}: {error if isinstance(error, Malformed) else cause}") from None
 
 
 class Malformed(ValueError):
@@ -106,9 +106,7 @@ def read_texts(path: Path) -> Iterator[tuple[str, str]]:
                 with io.TextIOWrapper(archive.open(member), encoding="utf-8-sig") as file:
                     yield f"{path}, {shown(member.filename)}", file.read(MAX_FILE_BYTES)
     except zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeDecodeError:
-        raise VmrlibError(
-            f"{path}: the zip file is damaged, is locked, or holds text that is not UTF-8"
-        ) from None
+        raise VmrlibError(f"{path}: the zip file is damaged, is locked, or is not UTF-8 inside") from None
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -138,11 +136,10 @@ def json_values(text: str, name: str) -> Iterator[tuple[str, Any, bool]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except json.JSONDecodeError as error:
-            raise VmrlibError(
-                f"{name}, line {error.lineno}: broken or cut-off JSON at column {error.colno}"
-            ) from None
+            cause = f"broken or cut-off JSON at column {error.colno}"
+            raise VmrlibError(f"{name}, line {error.lineno}: {cause}") from None
         except (ValueError, RecursionError) as error:
-            cause = error if isinstance(error, Malformed) else "a number is too long, or the nesting too deep"
+            cause = str(error) if isinstance(error, Malformed) else "a number is too long, or nested too deep"
             raise VmrlibError(f"{name}, line {line}: {cause}") from None
         alone = first and not _NOT_SPACE.search(text, end)
         if alone and isinstance(value, list):
@@ -152,29 +149,32 @@ def json_values(text: str, name: str) -> Iterator[tuple[str, Any, bool]]:
             yield str(name) if keyed else f"{name}, line {line}", value, alone
 
 
-def number(value: Any, what: str) -> float:
-    """A finite number, written as one or as text."""
+def seconds(value: Any, what: str) -> float:
+    """A time written as a number or as text, or NaN if it is blank."""
     try:
-        result = math.nan if isinstance(value, bool) else float(value)
+        if math.isfinite(time := float(value)) and type(value) is not bool:
+            return time
     except TypeError, ValueError, OverflowError:
-        result = math.nan
-    if not math.isfinite(result):
-        raise Malformed(f"{what} must be a finite number, not {shown(value)}")
-    return result
+        pass
+    if str(value).strip().lower() in BLANKS:
+        return math.nan
+    if isinstance(value, str) and (time_s := lone_seconds(value)) is not None:
+        return time_s
+    raise Malformed(f"{what} must be seconds, mm:ss or h:mm:ss, not {shown(value)}")
 
 
 def positive(value: Any, what: str) -> float:
-    if (result := number(value, what)) <= 0:
+    if not (result := seconds(value, what)) > 0:
         raise Malformed(f"{what} must be above zero, not {shown(value)}")
     return result
 
 
 def identifier(value: Any, what: str) -> str:
-    if isinstance(value, float) and value.is_integer():  # as pandas writes ids
+    if type(value) is float and value.is_integer():  # as pandas writes ids
         value = int(value)
-    if type(value) not in (str, int) or not str(value).strip():
+    if type(value) not in (str, int) or not (name := str(value).strip()):
         raise Malformed(f"{what} must be a name or a whole number, not {shown(value)}")
-    return str(value).strip()
+    return name
 
 
 def query_id(value: Any, what: str) -> str:
@@ -204,6 +204,6 @@ def padded(rows: Sequence[Sequence[Sequence[float]]], columns: int) -> np.ndarra
     """Lists of varying length as (n, longest, columns), filled out with NaN."""
     lengths = np.array([len(row) for row in rows])
     table = np.full((len(rows), int(lengths.max(initial=1)), columns), np.nan)
-    items = np.array([item for row in rows for item in row], dtype=float).reshape(-1, columns)
+    items = np.fromiter(chain.from_iterable(chain.from_iterable(rows)), float).reshape(-1, columns)
     table[np.arange(table.shape[1]) < lengths[:, None]] = items
     return table

@@ -13,16 +13,16 @@ from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.free_text import find_span, lone_seconds, without_reasoning
 from vmrlib.data.join import Claim, Join, named
-from vmrlib.data.parsing import Malformed, at, listed
-from vmrlib.data.records import Record, read_records
-from vmrlib.data.units import check_unit, seconds_per_unit
-from vmrlib.data.windows import Found, seconds, spans_of
+from vmrlib.data.parsing import Malformed, at, listed, seconds
+from vmrlib.data.records import Found, Record, read_records
+from vmrlib.data.units import Unit, seconds_per_unit, unit_problem
 from vmrlib.errors import VmrlibError
 from vmrlib.metrics import MAX_RANK
 
 # Where the answer is sought, in order. The last four may hold the truth instead, which is checked.
 _PARSED, _PLAIN = ("predicted_windows", "predicted_start"), ("start", "windows")
 _ANSWER_ROLES = (*_PARSED, "response", *_PLAIN, "answer", "text")
+_WANTED = "pred_start with pred_end, or pred_relevant_windows, or response"
 COPY_SHARE = 0.9  # of answers that equal the truth, at which they are a copy of it
 STRAY_UNIT_SHARE = 0.1  # of answers in another unit, up to which they are misses and not a reason to refuse
 
@@ -47,9 +47,6 @@ class Predictions:
 class _Answer(NamedTuple):
     claim: Claim
     found: Found
-    role: str
-    field: str
-    has_others: bool  # whether another field could be the answer
     own_iou: float
 
 
@@ -72,7 +69,7 @@ def read_predictions(
     read, errors = {}, []
     for name, text in parsing.read_texts(Path(path)):
         try:
-            read[name] = _aligned(name, *_joined(text, name, join), join, allow_missing, unit, fps)
+            read[name] = _aligned(name, *_joined(text, name, join), join, allow_missing, (unit, fps))
         except VmrlibError as error:
             errors.append(str(error))
     if len(read) > 1:
@@ -84,76 +81,73 @@ def read_predictions(
 
 def _joined(text: str, name: str, join: Join) -> tuple[list[_Answer], list[int]]:
     """The answers and their rows, passing over any field that holds the truth, or no span at all."""
-    roles: Sequence[str] = _ANSWER_ROLES
+    if (first := next(read_records(text, name), None)) is None:
+        raise VmrlibError(f"{name}: no predictions in it")
+    roles = list(_ANSWER_ROLES)
     while True:
         answers = [_answer(record, roles) for record in read_records(text, name)]
-        if not answers:
-            raise VmrlibError(f"{name}: no predictions in it")
-        first = answers[0]
-        if np.mean([lone_seconds(answer.found.text or "") is not None for answer in answers]) > COPY_SHARE:
-            raise VmrlibError(
-                f"{first.claim.place}: {first.field} holds one time and not a span, here and below; "
-                "wanted pred_start with pred_end"
-            )
-        rows = join.rows([answer.claim for answer in answers])
-        if not any(answer.found.windows for answer in answers):  # such as the letters of a quiz
-            if first.has_others and first.found.text is not None:
-                roles = [role for role in roles if role != first.role]
-                continue
-            if first.role in ("answer", "text"):
-                raise VmrlibError(f"{name}: no span in any {first.field}; call the answers response or pred")
-        beside_truth = first.claim.truth and roles is _ANSWER_ROLES and not first.has_others
-        if first.role in (*_PARSED, "response") or first.field == "value" or beside_truth:
+        role, *others = filter(first.__contains__, roles)
+        field, found = first.names[role], [answer.found for answer in answers]
+        if sum(lone_seconds(f.text) is not None for f in found if f.text) > COPY_SHARE * len(found):
+            raise VmrlibError(f"{first.place}: {field} holds one time and not a span; wanted {_WANTED}")
+        rows = join.rows([answer.claim for answer in answers], first.names.get("qid") == "qid")
+        if not any(f.windows for f in found):  # such as the letters of a quiz
+            if not others and role in ("answer", "text"):
+                raise VmrlibError(f"{name}: no span in any {field}; wanted {_WANTED}")
+            if not others or found[0].text is None:
+                return answers, rows
+        elif role in (*_PARSED, "response") or not _is_truth(found, rows, join):
             return answers, rows
-        spans = parsing.padded([answer.found.windows[:1] for answer in answers], 3)[:, 0, :2]
-        true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
-        readings_s = np.minimum([spans, spans * join.seconds_per_unit[rows, None]], limit_s)
-        same = (abs(readings_s - np.minimum(true_s, limit_s)) < 0.051).all(axis=2).any(axis=0)
-        if same.mean() < COPY_SHARE:
-            return answers, rows
-        roles = [role for role in roles if role != first.role]
+        if not others and roles == list(_ANSWER_ROLES) and _can_only_answer(first, field, answers[0].claim):
+            return answers, rows  # a perfect model's
+        roles.remove(role)
+
+
+def _is_truth(found: list[Found], rows: list[int], join: Join) -> bool:
+    """Whether nearly all of these spans are the true ones, in seconds or in the predictions' unit."""
+    spans = parsing.padded([answer.windows[:1] for answer in found], 3)[:, 0, :2]
+    true_s, limit_s = join.truth.windows_s[rows, 0], join.truth.duration_s[rows, None]
+    readings_s = np.minimum([spans, spans * join.seconds_per_unit[rows, None]], limit_s)
+    return (abs(readings_s - np.minimum(true_s, limit_s)) < 0.051).all(axis=2).any(
+        axis=0
+    ).mean() >= COPY_SHARE
+
+
+def _can_only_answer(record: Record, field: str, claim: Claim) -> bool:
+    """Whether a span that equals the truth is a perfect answer: the record has no other use for it."""
+    unknown = record.fields.keys() - record.names.values() - {"", "score", "confidence"}
+    return bool(claim.truth) or field in ("bounds", "value") or not (unknown or "duration" in record)
 
 
 def _answer(record: Record, roles: Sequence[str]) -> _Answer:
     with at(record.place):
-        if not (options := [role for role in roles if role in record.names]):
-            wanted = record.lacks(
-                "answer apart from the truth", "predicted_start", "predicted_windows", "response"
-            )
+        if not (role := next(filter(record.__contains__, roles), None)):
+            wanted = record.lacks("answer apart from the truth", _WANTED)
             raise Malformed(f"{wanted}; is this an annotation file?")
-        role = options[0]
-        found = spans_of(record, role)
+        found = record.spans(role)
+        del found.windows[MAX_RANK:]
         try:
             duration_s = seconds(record["duration"], "duration") if "duration" in record else nan
             own_iou = float(str(record["iou"]).replace(",", ".").rstrip("%")) if "iou" in record else nan
         except ValueError:  # they serve only as checks
             duration_s = own_iou = nan
-        if (
-            found.text is None
-            and (words := record["response"] or record["answer"])
-            and isinstance(words, str)
-        ):
+        if found.text is None and isinstance(words := record.get("response") or record.get("answer"), str):
             found = _beside_words(found, words, duration_s)
+        if found.windows and abs(found.windows[0][1] - found.windows[0][0] - duration_s) <= 1:
+            duration_s = nan  # the moment's, and not the video's
 
-        qid = record["qid"] if record["qid"] is not None else record["id"]
-        query = record["query"] or (record["prompt"] if qid is None else None)
+        qid, video = record["id"] if record.get("qid") is None else record["qid"], record.get("video")
+        query = record.get("query") or (record["prompt"] if qid is None else None)
         claim = Claim(
             record.place,
             None if qid is None else parsing.query_id(qid, "the id"),
-            None if record["video"] is None else parsing.video_id(record["video"]),
+            None if video is None else parsing.video_id(video),
             None if query is None else parsing.sentence(query),
-            not record["query"] or record.names["query"] == "question",
+            not record.get("query") or record.names["query"] == "question",
             _own_truth(record, role, roles),
-            None if isnan(duration_s) else duration_s,
+            duration_s,
         )
-        return _Answer(
-            claim,
-            found._replace(windows=found.windows[:MAX_RANK]),
-            role,
-            record.names[role],
-            len(options) > 1,
-            own_iou,
-        )
+        return _Answer(claim, found, own_iou)
 
 
 def _beside_words(parsed: Found, words: str, duration_s: float) -> Found:
@@ -168,10 +162,10 @@ def _beside_words(parsed: Found, words: str, duration_s: float) -> Found:
 def _own_truth(record: Record, role: str, roles: Sequence[str]) -> tuple[float, float] | None:
     """The record's copy of its true span. Beside a parsed answer, a plain span is one."""
     plain = [other for other in _PLAIN if role in _PARSED or other not in roles]
-    for other in filter(record.names.__contains__, ("true_start", "true_windows", *plain)):
+    for other in filter(record.__contains__, ("true_start", "true_windows", *plain)):
         try:
-            windows = spans_of(record, other).windows
-        except Malformed:  # some other kind of target
+            windows = record.spans(other).windows
+        except ValueError, TypeError:  # some other kind of target
             continue
         if windows and windows[0][1] > 0 and not isnan(windows[0][0]):
             return windows[0][:2]
@@ -179,13 +173,7 @@ def _own_truth(record: Record, role: str, roles: Sequence[str]) -> tuple[float, 
 
 
 def _aligned(
-    name: str,
-    answers: list[_Answer],
-    rows: list[int],
-    join: Join,
-    allow_missing: bool,
-    unit: str | None,
-    fps: float | None,
+    name: str, answers: list[_Answer], rows: list[int], join: Join, allow_missing: bool, given: Unit
 ) -> Predictions:
     truth, answered = join.truth, np.zeros(len(join.truth), bool)
     answered[rows] = True
@@ -195,40 +183,31 @@ def _aligned(
             f"{named(truth, int(missing.argmax()))}; --subset scores only the others, and "
             "`evaluate --allow-missing` scores these as misses"
         )
-    table = parsing.padded([answer.found.windows for answer in answers], 3)
-    table[np.isnan(table[..., :2]).any(axis=2)] = nan
-    notes = [
-        "Predictions were joined to the queries by row, which nothing in the file confirms."
-    ] * join.unchecked
+    claims, found, own_iou = zip(*answers, strict=True)
+    table = parsing.padded([answer.windows for answer in found], 3)
+    table[np.isnan(table[..., 0] + table[..., 1])] = nan
+    notes = ["Predictions were joined to the queries by row, which nothing confirms."] * join.unchecked
 
-    if stray := [
-        at for at, answer in enumerate(answers) if answer.found.unit not in (None, unit or "seconds")
-    ]:
-        example = answers[stray[0]]
-        if len(stray) > STRAY_UNIT_SHARE * len(answers):
+    unit = given[0] or "seconds"
+    if stray := [index for index, answer in enumerate(found) if answer.unit not in (None, unit)]:
+        if len(stray) > STRAY_UNIT_SHARE * len(found):
+            said = found[stray[0]].unit
             raise VmrlibError(
-                f"{example.claim.place}: this answer is in {example.found.unit}, and {len(stray)} of "
-                f"{len(answers)} are not in {unit or 'seconds'}; give --unit {example.found.unit}"
-                + " --fps N"
-                * (example.found.unit == "frames")
+                f"{claims[stray[0]].place}: this answer is in {said}, and {len(stray)} of {len(found)} are "
+                f"not in {unit}; give --unit {said}{' --fps N' if said == 'frames' else ''}"
             )
         table[stray] = nan
-        notes.append(
-            f"Answers that say they are not in {unit or 'seconds'}, scored as misses: {len(stray):,}."
-        )
-    check_unit(
-        name, table[:, 0, :2], truth[rows], np.array([answer.own_iou for answer in answers]), unit, fps
-    )
+        notes.append(f"Answers that say they are not in {unit}, scored as misses: {len(stray):,}.")
+    if problem := unit_problem(table[:, 0, :2], truth[rows], np.array(own_iou), given):
+        raise VmrlibError(f"{name}: {problem}")
 
     scored = ~np.isnan(table[..., 2])
     if scored.any() and (scored == np.isnan(table[..., 0])).any():
-        if any(answer.found.text is None for answer in answers):
-            raise VmrlibError(
-                f"{name}: some windows have a score and some do not; give all of them one, or none"
-            )
+        if any(answer.text is None for answer in found):
+            raise VmrlibError(f"{name}: some windows have a score and some do not; give all one, or none")
         scored[:] = False  # a language model that adds a score now and then
     full = np.full((len(truth), *table.shape[1:]), nan)
     full[rows] = table
-    unread = [a.found.text for a in answers if a.found.text is not None and not a.found.windows]
+    unread = [answer.text for answer in found if answer.text is not None and not answer.windows]
     spans_s = full[..., :2] * join.seconds_per_unit[:, None, None]
     return Predictions(spans_s, full[..., 2] if scored.any() else None, answered, tuple(unread), tuple(notes))

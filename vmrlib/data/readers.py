@@ -15,9 +15,8 @@ import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.parsing import Malformed, at, bare_video, number, positive, sentence, shown, video_id
-from vmrlib.data.records import Record, read_records
-from vmrlib.data.windows import seconds, spans_of
+from vmrlib.data.parsing import Malformed, at, bare_video, positive, seconds, sentence, shown, video_id
+from vmrlib.data.records import Record, Window, read_records
 from vmrlib.errors import VmrlibError
 
 MAX_WINDOWS = 64
@@ -28,6 +27,7 @@ _MOMENT_ROLES = ("true_start", "true_windows", "start", "windows", "answer")
 _QUOTED = re.compile(r"""(?<![\w.,?!])(['"])((?:(?!\s\1\w).){1,1000})\1(?!\w)""")
 
 PathLike = str | Path
+type _Paths = Sequence[PathLike] | PathLike
 type _Refuse = Callable[[int, str], NoReturn]
 
 
@@ -51,49 +51,50 @@ def read_annotations(
         """Places are found again when one is needed, as keeping them all would double the memory."""
         raise VmrlibError(f"{next(islice(read_records(text, name), row, None)).place}: {problem}")
 
-    videos, queries, qids, sources, counts, times_s, facts_s = [], [], [], [], [], array("d"), array("d")
+    videos, queries, ids, sources, counts, times_s, facts_s = [], [], [], [], [], array("d"), array("d")
     for record in read_records(text, name):
         with at(record.place):
             windows_s = _windows(record) if labelled else []
-            videos.append(intern(_video(record)))
+            videos.append(video := intern(_video(record)))
             queries.append(_query(record))
-            qids.append(_qid(record, videos[-1]))
-            sources.append(video_id(record["source"]) if "source" in record else videos[-1])
-            facts_s.extend((_duration(record), *_marks(record)))
+            ids.append(_id(record, video))
+            sources.append(video_id(record["source"]) if "source" in record else video)
+            own_s = record.get("duration")
+            facts_s.append(nan if own_s is None else positive(own_s, record.names["duration"]))
+            facts_s.extend(_marks(record))
         counts.append(len(windows_s))
-        times_s.extend([time_s for window in windows_s for time_s in window])
+        for window in windows_s:
+            times_s.extend(window[:2])
     if not videos:
         raise VmrlibError(f"{path}: no query with a moment in it")
     if "video" not in record and "qid" not in record and not _names_videos(videos, record):
         refuse(len(videos) - 1, record.lacks("video (id seems to number the queries)", "video"))
-    if with_ids and None in qids:
-        refuse(qids.index(None), "query features are found by qid, and this query has none")
+    if with_ids and None in ids:
+        refuse(ids.index(None), "query features are found by qid, and this query has none")
     facts, windows = np.reshape(facts_s, (-1, 4)), np.full((len(videos), max(1, *counts), 2), nan)
     windows[np.arange(windows.shape[1]) < np.array(counts)[:, None]] = np.reshape(times_s, (-1, 2))
     duration_s = _durations(videos, facts[:, 0], windows[:, 0], durations, refuse)
-    qids = _distinct(qids, videos, refuse, strict=with_ids or "qid" in record, renaming=not with_ids)
+    are_qids = with_ids or "qid" in record or "question_number" in record.fields
+    qids = _distinct(ids, videos, refuse, renaming=not with_ids) if are_qids else None
     table = Annotations.of(videos, duration_s, windows, queries, qids, facts[:, 1:], sources)
+    if not are_qids and None not in ids and len(set(ids)) == len(ids):  # one that repeats is not a query's
+        table = replace(table, qid_of_id=dict(zip(map(str, ids), table.qid, strict=True)))
     if (rule := record.fields.get("scoring_rule")) in ("votes", "union"):
         table = replace(table, rule=rule)
     _check_moments(table, refuse)
     return table
 
 
-def read_durations(paths: Sequence[PathLike] | PathLike) -> dict[str, float]:
+def read_durations(paths: _Paths) -> dict[str, float]:
     """Seconds by video, from tables (Charades' `id` and `length`) or JSON keyed by video."""
     known_s: dict[str, float] = {}
     for path in map(Path, [paths] if isinstance(paths, str | Path) else paths):
         for record in read_records(parsing.read_text(path), str(path)):
             with at(record.place):
                 if "duration" not in record and "value" not in record.fields:
-                    raise Malformed(record.lacks("duration", "duration"))
-                if "video" not in record and "id" not in record:
-                    raise Malformed(record.lacks("video", "video"))
-                video = video_id(record["video" if "video" in record else "id"])
-                written = record["duration"] if "duration" in record else record.fields["value"]
-                if clash := _note_duration(
-                    known_s, video, positive(seconds(written, "duration"), "duration")
-                ):
+                    raise Malformed(record.lacks("duration", "duration or length"))
+                written = record.get("duration", record.fields.get("value"))
+                if clash := _note_duration(known_s, _video(record), positive(written, "duration")):
                     raise Malformed(clash)
     return known_s
 
@@ -101,13 +102,12 @@ def read_durations(paths: Sequence[PathLike] | PathLike) -> dict[str, float]:
 def _video(record: Record) -> str:
     """The video, named with its crop if times count from one. Charades and UniTime call it `id`."""
     if "video" not in record and "id" not in record:
-        raise Malformed(record.lacks("video", "video"))
+        raise Malformed(record.lacks("video", "video or vid"))
     video = video_id(record["video" if "video" in record else "id"])
-    if record["crop_start"] is None or record["crop_end"] is None or re.search(r"\d:\d{3}$", video):
+    if record.get("crop_start") is None or record["crop_end"] is None or re.search(r"\d:\d{3}$", video):
         return video
-    return "{}#t={:g},{:g}".format(
-        video, *(seconds(record[r], record.names[r]) for r in ("crop_start", "crop_end"))
-    )
+    start_s, end_s = (seconds(record[role], record.names[role]) for role in ("crop_start", "crop_end"))
+    return f"{video}#t={start_s:g},{end_s:g}"
 
 
 def _names_videos(ids: list[str], record: Record) -> bool:
@@ -120,121 +120,98 @@ def _names_videos(ids: list[str], record: Record) -> bool:
 def _query(record: Record) -> str:
     role = "query" if "query" in record else "text" if "text" in record else "prompt"
     if role not in record:
-        raise Malformed(record.lacks("query", "query"))
+        raise Malformed(record.lacks("query", "query or sentence"))
     query = sentence(record.fields[record.names[role]])
     if not query and "start" in record:
         raise Malformed("the query is empty; if this is a row of totals, delete it")
     return quoted[2].strip() if role == "prompt" and (quoted := _QUOTED.search(query)) else query
 
 
-def _qid(record: Record, video: str) -> str | None:
+def _id(record: Record, video: str) -> str | None:
     if "question_number" in record.fields:
         return f"{video}_{record.fields['question_number']}"
     if "qid" in record:
         return parsing.query_id(record["qid"], record.names["qid"])
-    return parsing.query_id(record["id"], "id") if "video" in record and record["id"] is not None else None
+    return (
+        parsing.query_id(record["id"], "id") if record.get("id") is not None and "video" in record else None
+    )
 
 
-def _duration(record: Record) -> float:
-    if record["duration"] is None:
-        return nan
-    return positive(seconds(record["duration"], record.names["duration"]), record.names["duration"])
-
-
-def _windows(record: Record) -> list[tuple[float, float]]:
+def _windows(record: Record) -> list[Window]:
     """The true windows, of which a query that describes nothing in its video has none."""
-    for role in filter(record.names.__contains__, _MOMENT_ROLES):
-        found, name = spans_of(record, role), record.names[role]
-        if found.text is not None and not found.windows and found.text != "[]":
+    for role in filter(record.__contains__, _MOMENT_ROLES):
+        (windows_s, text, unit), name = record.spans(role), record.names[role]
+        if text is not None and not windows_s and text != "[]":
             continue  # a column of words that happens to have such a name
-        windows_s = [window[:2] for window in found.windows]
-        if (
-            name == "relevant_windows"
-            and windows_s == [(0, 0)]
-            and not record.fields.get("relevant_clip_ids")
-        ):
-            return []
-        if record[role] is None or any(isnan(start + end) for start, end in windows_s):
+        if name == "relevant_windows" and len(windows_s) == 1 and windows_s[0][:2] == (0, 0):
+            return windows_s if record.fields.get("relevant_clip_ids") else []
+        if record[role] is None or isnan(sum([start + end for start, end, _ in windows_s])):
             raise Malformed(f"the moment needs both a start and an end; see {name} {shown(record[role])}")
-        if found.unit not in (None, "seconds"):
-            raise Malformed(f"{name} is in {found.unit}; give the annotations' times in seconds")
+        if unit not in (None, "seconds"):
+            raise Malformed(f"{name} is in {unit}; give the annotations' times in seconds")
         if len(windows_s) > MAX_WINDOWS:
             raise Malformed(f"a query can have at most {MAX_WINDOWS} windows, not {len(windows_s)}")
         return windows_s
-    wanted = record.lacks("true moment", "start", "true_windows")
+    wanted = record.lacks("true moment", "start with end, or relevant_windows")
     raise Malformed(f"{wanted}; is this a prediction file, or an unlabelled split?")
 
 
 def _marks(record: Record) -> tuple[float, float, float]:
     """The glance, and the centres of the clips rated highest and lowest; the earliest wins a tie."""
-    glance_s = seconds(record["glance"], "glance") if "glance" in record else nan
+    glance_s = seconds(record["glance"], "glance") if record.get("glance") is not None else nan
     clips, ratings = record.fields.get("relevant_clip_ids"), record.fields.get("saliency_scores")
     if not clips or not ratings or isinstance(clips, str):
         return glance_s, nan, nan
     if len(clips) != len(ratings):
         raise Malformed("relevant_clip_ids and saliency_scores differ in length")
     totals = [sum(map(float, rating)) if isinstance(rating, list) else float(rating) for rating in ratings]
-    best, worst = (number(clips[totals.index(pick(totals))], "a clip id") for pick in (max, min))
+    best, worst = (float(clips[totals.index(pick(totals))]) for pick in (max, min))
     return glance_s, (best + 0.5) * RATED_CLIP_S, (worst + 0.5) * RATED_CLIP_S
 
 
-def _distinct(qids: list[Any], videos: list[str], refuse: _Refuse, strict: bool, renaming: bool) -> list[Any]:
+def _distinct(qids: list[Any], videos: list[str], refuse: _Refuse, renaming: bool) -> list[str]:
     """Ids that name one query each. Those that several videos use become `qid@video`."""
-    if not any(qids):
-        return list(map(str, range(len(qids))))
     qids = [qid or str(row) for row, qid in enumerate(qids)]
     uses, first_row = Counter(qids), dict[str, int]()
     for row, (qid, video) in enumerate(zip(qids, videos, strict=True)):
         if first_row.setdefault(f"{qid}@{video}" if uses[qid] > 1 and renaming else qid, row) != row:
-            if strict:
-                refuse(row, f"qid {shown(qid)} is used twice")
-            return list(map(str, range(len(qids))))  # an `id` that repeats is something else's
+            refuse(row, f"qid {shown(qid)} is used twice")
     return list(first_row)
 
 
 def _durations(
-    videos: list[str],
-    own_s: np.ndarray,
-    first_s: np.ndarray,
-    files: Sequence[PathLike] | PathLike,
-    refuse: _Refuse,
-) -> np.ndarray:
+    videos: list[str], own_s: np.ndarray, first_s: np.ndarray, files: _Paths, refuse: _Refuse
+) -> list[float]:
     """Each row's video's length, from the annotations or else from `files`."""
     # Rounding to whole seconds may put a moment's length a second from the difference of its ends.
     of_moment = (abs(first_s[:, 1] - first_s[:, 0] - own_s) <= 1) & (first_s[:, 0] > 1)
     if of_moment.any() and (of_moment | (first_s[:, 0] <= 1)).all() and (len(videos) > 1 or files):
         if not files:
-            refuse(
-                int(of_moment.argmax()),
-                "duration is end less start, so it is the moment's; give the video's, or give --durations",
-            )
+            cause = "duration is end less start, so it is the moment's"
+            refuse(int(of_moment.argmax()), f"{cause}; give the video's, or give --durations")
         own_s = np.full(len(videos), nan)
     known_s = read_durations(files) if np.isnan(own_s).any() else {}
-    uses = Counter(map(bare_video, known_s))
-    bare_s = {bare_video(video): s for video, s in known_s.items() if uses[bare_video(video)] == 1}
-    duration_s = own_s.copy()
+    if known_s and (unknown := set(videos) - known_s.keys()):  # they may be under another folder or suffix
+        uses = Counter(map(bare_video, known_s))
+        bare_s = {bare_video(video): s for video, s in known_s.items() if uses[bare_video(video)] == 1}
+        known_s |= {v: bare_s[bare_video(v)] for v in unknown if bare_video(v) in bare_s and "#t=" not in v}
+    duration_s = own_s.tolist()
     for row, video in enumerate(videos):
         if isnan(duration_s[row]):
-            if not (found_s := known_s.get(video) or ("#t=" not in video and bare_s.get(bare_video(video)))):
-                refuse(
-                    row,
-                    f"no duration for video {shown(video)}; give --durations a file that has it (for "
-                    "Charades-STA, Charades_v1_train.csv and Charades_v1_test.csv)",
-                )
-            duration_s[row] = found_s
-        if clash := _note_duration(known_s, video, float(duration_s[row])):
+            if video not in known_s:
+                example = "for Charades-STA, Charades_v1_train.csv and Charades_v1_test.csv"
+                refuse(row, f"no duration for video {shown(video)}; give --durations ({example})")
+            duration_s[row] = known_s[video]
+        elif clash := _note_duration(known_s, video, duration_s[row]):
             refuse(row, clash)
     return duration_s
 
 
 def _note_duration(known_s: dict[str, float], video: str, duration_s: float) -> str | None:
     """Keep a video's first duration, and say what is wrong if this one differs."""
-    earlier_s = known_s.setdefault(video, duration_s)
-    if abs(earlier_s - duration_s) > DURATION_TOLERANCE_S:
-        return (
-            f"video {shown(video)} lasts {duration_s:g} s here, but its duration was {earlier_s:g} s before"
-        )
-    return None
+    if abs(known_s.setdefault(video, duration_s) - duration_s) <= DURATION_TOLERANCE_S:
+        return None
+    return f"video {shown(video)} lasts {duration_s:g} s here, but had a duration of {known_s[video]:g} s"
 
 
 def _check_moments(table: Annotations, refuse: _Refuse) -> None:

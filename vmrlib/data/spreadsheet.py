@@ -2,10 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
 from itertools import islice
 
-from vmrlib.data.fields import TIME_ROLES, meanings, roles
+from vmrlib.data.fields import TIME_ROLES, role_of, roles
 from vmrlib.data.parsing import Entries, lines_of, shown
 from vmrlib.errors import VmrlibError
 
@@ -22,39 +21,34 @@ def read_table(text: str, name: str) -> Entries:
     times = [heading for heading, role in zip(headings, header, strict=True) if role in TIME_ROLES]
     needed = max(column for column, role in enumerate(header) if role)
 
-    def rows() -> Iterator[tuple[int, dict[str, str]]]:
+    def rows() -> Entries:
         lines = islice(lines_of(text), skipped, None)
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        line = skipped + 1
+        place = f"{name}, line {skipped + 1}"
         try:
             for cells in reader:
                 if any(cells := list(map(str.strip, cells))):
                     if any(cells[len(header) :]):
-                        raise VmrlibError(
-                            f"{name}, line {line}: more cells than headings; quote any with {delimiter!r}"
-                        )
+                        raise VmrlibError(f"{place}: more cells than headings; quote any with {delimiter!r}")
                     if len(cells) <= needed:
                         absent = shown(headings[len(cells)])
-                        raise VmrlibError(f"{name}, line {line}: the row ends before its column {absent}")
-                    yield line, dict(zip(headings, cells, strict=False))
-                line = skipped + reader.line_num + 1
+                        raise VmrlibError(f"{place}: the row ends before its column {absent}")
+                    yield place, dict(zip(headings, cells, strict=False))
+                place = f"{name}, line {skipped + reader.line_num + 1}"
         except csv.Error:
-            raise VmrlibError(
-                f"{name}, line {line}: badly quoted cell, or over {csv.field_size_limit():,} characters"
-            ) from None
+            limit = csv.field_size_limit()
+            raise VmrlibError(f"{place}: badly quoted cell, or over {limit:,} characters") from None
 
     # The file is read twice, so that its rows need not all be held at once.
     written = {cell: _THOUSANDS.sub("", cell) for cell in {row[time] for _, row in rows() for time in times}}
     plain = _plain_times(written, name, delimiter)
-    for line, row in rows():
+    for place, row in rows():
         for time in times:
             if row[time] not in plain:
-                raise VmrlibError(
-                    f"{name}, line {line}: {time} {row[time]!r} may be thousands or a decimal; "
-                    "drop thousands separators"
-                )
+                doubt = f"{time} {row[time]!r} may be thousands or a decimal"
+                raise VmrlibError(f"{place}: {doubt}; drop thousands separators")
             row[time] = plain[row[time]]
-        yield f"{name}, line {line}", row
+        yield place, row
 
 
 def _find_header(text: str, name: str) -> tuple[int, str, list[str]]:
@@ -71,12 +65,11 @@ def _find_header(text: str, name: str) -> tuple[int, str, list[str]]:
             f"{name}: not a known layout; it begins {shown(text.lstrip()[:100].partition('\n')[0])}, and "
             "a table needs a header such as video,duration,start,end,query or qid,pred_start,pred_end"
         )
-    found = meanings(tuple(headings))
+    found = list(map(role_of, headings))
     for heading, role in role_by_heading.items():
-        if found.count(found[headings.index(heading)]) > 1:
-            raise VmrlibError(
-                f"{name}, line {line}: two columns could be the {role.replace('_', ' ')}; rename one"
-            )
+        if found.count(role_of(heading)) > 1:
+            what = role.replace("_", " ")
+            raise VmrlibError(f"{name}, line {line}: two columns could be the {what}; rename one")
     return line, delimiter, [role_by_heading.get(heading, "") for heading in headings]
 
 
