@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -62,7 +62,7 @@ class Annotations:
         """The rows of several tables, in order."""
         width = max(table.windows_s.shape[1] for table in tables)
         tables = [replace(table, windows_s=pad_windows(table.windows_s, width)) for table in tables]
-        columns = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _COLUMNS}
+        columns: dict[str, Any] = {c: np.concatenate([getattr(t, c) for t in tables]) for c in _COLUMNS}
         return replace(tables[0], **columns)
 
     def __len__(self) -> int:
