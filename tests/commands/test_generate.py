@@ -71,7 +71,7 @@ def test_an_interrupted_generate_leaves_nothing(data, tmp_path, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(h5py.Group, "__setitem__", interrupt)
+    monkeypatch.setattr("vmrlib.commands.edited._add_dataset", interrupt)
     with pytest.raises(KeyboardInterrupt):
         vmrlib.generate("shift", data / "test.csv", data / "features.h5", tmp_path)
     assert not list(tmp_path.iterdir())
@@ -143,6 +143,20 @@ def test_a_video_stays_whole_when_its_query_is_not_english(data, tmp_path, write
     assert found.unchanged < 3
 
 
+@pytest.mark.parametrize(
+    "query", ["a goal", "q17", "blorp", "zorp blick wug fendle", "red cube spins very slowly"]
+)
+def test_redis_moves_videos_whose_queries_show_no_language(data, tmp_path, write, capsys, query):
+    annotations = write(HEADER + "".join(f"v{n},30,2,10,{query}\n" for n in range(12)))
+    found = vmrlib.generate("redis", annotations, data / "features.h5", tmp_path / "out")
+    assert found.with_order_word == 0 and found.unchanged < 3
+    assert ("12 queries are in no language" in capsys.readouterr().err) == (len(query.split()) > 3)
+
+
+def test_wrong_video_takes_the_same_command_line_as_the_others(data, tmp_path):
+    assert vmrlib.generate("wrong-video", data / "test.csv", data / "features.h5", tmp_path).queries == 16
+
+
 def test_edits_of_edits_are_traced_to_the_first_video(data, tmp_path, capsys):
     a, b = tmp_path / "a", tmp_path / "b"
     vmrlib.generate("redis", data / "test.csv", data / "features.h5", a)
@@ -206,12 +220,8 @@ def test_wrong_video_needs_neither_features_nor_torch(data, tmp_path):
         ("--protocol=redis", "needs --features"),
         ("--protocol=redis --features=f.h5 --seed=-1", "--seed must be"),
         ("--protocol=redis --features=f.h5 --unit=percent", "--predictions, which is not given"),
-        ("--protocol=shift --features=f.h5 --train=t.csv", "--train does not apply to shift"),
-        ("--protocol=shift --features=f.h5 --predictions=p", "It is for redis, redis-warp."),
-        ("--protocol=redis-warp --features=f.h5 --no-keep-order", "--no-keep-order does not apply"),
-        ("--protocol=wrong-video --features=f.h5", "--features does not apply"),
-        ("--protocol=wrong-video --speech=f.h5", "--speech does not apply"),
-        ("--protocol=wrong-video --no-check-lengths", "--no-check-lengths does not apply"),
+        ("--protocol=shift --features=f.h5 --train=t.csv", "are for redis: shift is the same"),
+        ("--protocol=wrong-video --predictions=p", "are for redis: wrong-video is the same"),
     ],
 )
 def test_options_that_do_not_apply_are_refused(data, tmp_path, capsys, options, message):

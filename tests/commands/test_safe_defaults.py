@@ -197,7 +197,8 @@ def test_out_replaces_nothing_else(write, capsys):
         assert predict_to(out) == 1 and out.read_bytes() == before
         (line,) = capsys.readouterr().err.splitlines()
         assert f"{out}, line" in line and "Give another --out" in line
-    assert predict_to(out, annotations=out) == 1 and "is an input" in capsys.readouterr().err
+    before = (out := write((RELEASED / "val.csv").read_bytes())).read_bytes()
+    assert predict_to(out, annotations=out) == 1 and out.read_bytes() == before
 
 
 @pytest.mark.parametrize(

@@ -166,7 +166,7 @@ def test_inspection_lists_every_kind_of_fault_at_once(tmp_path):
     source = open_features(folder(tmp_path, stored | {"nan.npy": np.full((20, 2), np.nan)}))
     with pytest.raises(VmrlibError, match="'gone'.*NaN.*'nan'.*2 rows a second: 'cut' has 100 rows for 90 s"):
         inspect_features(source, videos(a=30, b=3600, cut=90, nan=10, gone=5))
-    assert inspect_features(source, videos(a=30, b=3600, cut=90), check_lengths=False).dim == 2
+    assert "2 channels" in inspect_features(source, videos(a=30, b=3600, cut=90), check_lengths=False)
 
 
 @given(st.integers(0, 999), st.sampled_from([(1, 1), (2, 2), (0.5, 0.5), (1 / 6, 0), (12 / 29.4, 64 / 29.4)]))

@@ -139,7 +139,7 @@ def test_a_generated_file_keeps_its_kinds(tmp_path):
     found = describe(open_features(tmp_path / "f.h5"), {"v": 5})
     assert json.dumps(list(map(asdict, found))) == json.dumps(list(map(asdict, kinds)))
     for name, value, message in [
-        ("kinds", "[", "not JSON"),
+        ("kinds", "[", "damaged"),
         ("kinds", '[{"name": "f"}]', "damaged"),
         ("vmrlib_format", 3, "later vmrlib"),
     ]:
@@ -161,7 +161,7 @@ def test_only_speech_may_be_all_zeros():
     with pytest.raises(VmrlibError, match="20 of 20 are all zeros"):
         inspect_features(held, queries, may_be_silent=True)
     held["v0"] += 1
-    assert inspect_features(held, queries, may_be_silent=True).count == 20
+    assert inspect_features(held, queries, may_be_silent=True).startswith("20 videos")
     with pytest.raises(VmrlibError, match="19 of 20 are all zeros: 'v1'"):
         inspect_features(held, queries)
 

@@ -2,26 +2,26 @@
 
 import json
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
+from h5py import h5d, h5s, h5t
 
 from vmrlib.commands.inputs import json_id, note, summary
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.kinds import record_kinds
-from vmrlib.data.predictions import read_predictions
+from vmrlib.data.language import may_have_order_word
 from vmrlib.data.readers import PathLike
-from vmrlib.edits.redis import is_warpable, prediction_density, reverse_density
+from vmrlib.edits.redis import is_warpable
 from vmrlib.errors import VmrlibError
 from vmrlib.progress import Progress
 from vmrlib.runs.corpus import Samples
 from vmrlib.runs.folder import NewFolder
-from vmrlib.runs.loading import Features, Paths, kinds_of, open_corpus, read_splits
+from vmrlib.runs.loading import Features, kinds_of, open_corpus
 from vmrlib.runs.protocols import Protocol, Relocated, Reversed, Shifted
 
 ANNOTATIONS = "annotations.jsonl"
@@ -31,32 +31,28 @@ MAX_UNMOVED_SHARE = 0.9  # beyond this, a "relocated" test set would be the orig
 
 def write_edited(
     protocol: str,
-    annotations: PathLike | Annotations,
+    given: Annotations,
+    density: np.ndarray | None,
     features: Features,
-    out: Path,
-    *,
-    predictions: PathLike | None,
-    unit: str,
-    fps: float | None,
-    train: PathLike | Annotations | None,
     speech: Features | None,
-    durations: Paths,
+    out: PathLike,
     seed: int,
     check_lengths: bool,
     keep_order: bool,
-) -> Mapping[str, int]:
+) -> dict[str, int]:
     """Write the features, any speech and the annotations. Gives the counts that `Generated` holds."""
     roles = ("features", "speech") if speech else ("features",)
-    folder = NewFolder(out, (*(f"{role}.h5" for role in roles), ANNOTATIONS))
+    folder = NewFolder(Path(out), (*(f"{role}.h5" for role in roles), ANNOTATIONS))
     folder.check()
-    files = {"annotations": annotations} | ({} if train is None else {"train": train})
-    splits = read_splits(files, durations)
-    given = splits["annotations"]
-    if protocol == "shift":
-        edit: Protocol = _shifted(given)
+    if density is not None:
+        edit: Protocol = Relocated(density) if protocol == "redis" else Reversed(density)
+    elif any(name.startswith("shift-") for name in given.video[given.video != given.source]):
+        raise VmrlibError(
+            "These videos already hold each other's footage, so shifting them again would add unlabelled "
+            "answers. Give the annotations that they were made from."
+        )
     else:
-        density = _reverse_density(splits.get("train", given), predictions, unit, fps)
-        edit = Relocated(density) if protocol == "redis" else Reversed(density)
+        edit = Shifted()
     corpus, notes = open_corpus({"annotations": given}, features, speech=speech, check_lengths=check_lengths)
     table = corpus.features.load(corpus.names("video"))
     channels = {"features": slice(table.rows.shape[1]), "speech": slice(table.rows.shape[1], None)}
@@ -64,14 +60,13 @@ def write_edited(
         table = table.beside(corpus.speech.load(corpus.names("video")))
     samples, kinds = Samples(protocol, corpus.splits["annotations"], table), kinds_of(corpus)
     samples.has_order_word &= keep_order
-    if protocol == "redis" and (whole := samples.has_order_word.sum()) > MAX_UNMOVED_SHARE * len(samples):
-        raise VmrlibError(
-            f"{whole:,} of {len(samples):,} queries have an order word or seem not to be English, so redis "
-            "may not cut their videos. Use shift, or --no-keep-order if the order of events does not matter."
-        )
+    if protocol == "redis" and keep_order:
+        notes += _free_to_rotate(samples)
+    elif protocol == "redis-warp":
+        notes.append("Warning: the warp's changes of speed give the moment away. To test a model, use redis.")
     note("\n".join([summary(given, "annotations"), *notes]))
 
-    counts: Counter[str] = Counter()
+    counts = dict.fromkeys(["unchanged", "unwarpable", "with_added_windows"], 0)
     with folder.filling() as scratch, ExitStack() as stack:
         lines, stores = stack.enter_context((scratch / ANNOTATIONS).open("w", encoding="utf-8")), {}
         for role in roles:
@@ -82,50 +77,48 @@ def write_edited(
             record_kinds(stores[role], kinds[role])
         for entry, rows in _edited_queries(samples, protocol, edit, seed, counts):
             for role, store in stores.items():
-                store[entry["vid"]] = table.rows[rows, channels[role]]
+                _add_dataset(store, entry["vid"], table.rows[rows, channels[role]])
             lines.write(json.dumps(entry) + "\n")
-    return counts
+    return counts | {"queries": len(samples), "with_order_word": int(samples.has_order_word.sum())}
 
 
-def _shifted(annotations: Annotations) -> Shifted:
-    if any(name.startswith("shift-") for name in annotations.video[annotations.video != annotations.source]):
+def _free_to_rotate(samples: Samples) -> list[str]:
+    """A video that `redis` may not cut cannot move, so it takes a sign of an order word or of a language."""
+    kept = may_have_order_word(samples.tokens, needs_sign=True)
+    if kept.sum() > MAX_UNMOVED_SHARE * len(samples):
         raise VmrlibError(
-            "These videos already hold each other's footage, so shifting them again would add unlabelled "
-            "answers. Give the annotations that they were made from."
+            f"{kept.sum():,} of {len(samples):,} queries have an order word or are not English, so redis "
+            "may not cut their videos. Use shift, or --no-keep-order if the order of events does not matter."
         )
-    return Shifted()
+    unknown, samples.has_order_word = (samples.has_order_word & ~kept).sum(), kept
+    line = f"{unknown:,} queries are in no language that we know. If they refer to order, use shift."
+    return [line] if unknown else []
 
 
-def _reverse_density(
-    annotations: Annotations, predictions: PathLike | None, unit: str, fps: float | None
-) -> np.ndarray:
-    spans = annotations.moments
-    if predictions is not None:
-        first_s = read_predictions(predictions, annotations, unit=unit, fps=fps).spans_s[:, 0]
-        spans = np.clip(first_s / annotations.duration_s[:, None], 0, 1)
-    if not len(spans := spans[spans[:, 1] > spans[:, 0]]):
-        raise VmrlibError(
-            f"{predictions or 'The annotations'}: no span lies inside its video, so none can be avoided."
-        )
-    return reverse_density(prediction_density(spans))
+def _add_dataset(file: h5py.File, name: str, rows: np.ndarray) -> None:
+    """As `file[name] = rows` for float32 rows, in half the time."""
+    dataset = h5d.create(file.id, name.encode(), h5t.IEEE_F32LE, h5s.create_simple(rows.shape))
+    dataset.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(rows))
 
 
 def _edited_queries(
-    samples: Samples, protocol: str, edit: Protocol, seed: int, counts: Counter[str]
+    samples: Samples, protocol: str, edit: Protocol, seed: int, counts: dict[str, int]
 ) -> Iterator[tuple[dict[str, Any], np.ndarray]]:
     """Each query's new annotation, and the rows of the feature table that it plays. Adds to `counts`."""
     queries, draws = samples.annotations, np.random.default_rng(seed).random(len(samples))
-    firsts, example = np.unique(samples.first_row, return_index=True)
+    source_at = dict(zip(samples.first_row.tolist(), queries.source, strict=True))
     size = max(1, BATCH_CLIPS // samples.lengths.max())
     with Progress(len(samples), "writing") as progress:
         for index in np.split(np.arange(len(samples)), range(size, len(samples), size)):
             progress.update_to(index[0])
             before, after = samples.videos(index), edit.videos(samples, index, draws[index])
+            had, has = (np.isfinite(videos.windows[..., 0]) for videos in (before, after))
             counts["unwarpable"] += int((~is_warpable(before)).sum())
+            counts["with_added_windows"] += int((has.sum(axis=1) > had.sum(axis=1)).sum())
             for at, row in enumerate(index):
-                rows = after.rows[at, : after.lengths[at]]
-                windows = after.windows[at][~np.isnan(after.windows[at, :, 0])]
-                shown = queries.source[example[np.unique(np.searchsorted(firsts, rows, side="right")) - 1]]
+                rows, windows = after.rows[at, : after.lengths[at]], after.windows[at, has[at]]
+                # Borrowed videos play whole, so each shows its first row.
+                shown = {source_at[first] for first in source_at.keys() & rows.tolist()}
                 # So that these labels never find another split's footage, or another model's edit.
                 mark = zlib.crc32(queries.video[row].encode() + windows.tobytes())
                 entry = {
@@ -135,15 +128,9 @@ def _edited_queries(
                     "duration": after.duration_s[at],
                     "relevant_windows": (windows.clip(0, 1) * after.duration_s[at]).tolist(),
                     "source_vid": queries.source[row],
-                    "borrowed_vids": sorted(set(shown) - {queries.source[row]}),
+                    "borrowed_vids": sorted(shown - {queries.source[row]}),
                     "edited": not np.array_equal(rows, before.rows[at, : before.lengths[at]]),
                     "order_word": bool(samples.has_order_word[row]),
                 }
-                counts.update(
-                    queries=1,
-                    unchanged=int(not entry["edited"]),
-                    with_order_word=int(entry["order_word"]),
-                    borrowing=int(bool(entry["borrowed_vids"])),
-                    with_added_windows=int(len(windows) > np.isfinite(before.windows[at, :, 0]).sum()),
-                )
+                counts["unchanged"] += not entry["edited"]
                 yield entry, rows

@@ -51,9 +51,7 @@ def predict(
     Features that are clearly not the model's own kind are refused, unless `check_features` is off.
     """
     if out is not None:
-        _check_out(
-            Path(out), [annotations, *([durations] if isinstance(durations, str | Path) else durations)]
-        )
+        _check_out(Path(out))
     saved, on = SavedModel.load(model, own), choose_device(device)
     by_id = bool(query_features) and saved.model.inputs.query_features
     queries = read_splits({"queries": annotations}, durations, by_id=by_id, labelled=False)["queries"]
@@ -86,22 +84,16 @@ def predict(
     return Predictions(answers.spans_s, answers.confidence)
 
 
-def _check_out(out: Path, inputs: list[PathLike | Annotations]) -> None:
+def _check_out(out: Path) -> None:
     """Earlier predictions may be replaced, but nothing else: a slip would cost a user their annotations."""
-    if out.is_dir():
-        raise VmrlibError(f"{out} is a folder. Give --out a file name, such as {out / 'predictions.jsonl'}.")
     if not out.exists():
         return
-    if not out.is_file() or any(
-        Path(path).resolve() == out.resolve() for path in inputs if isinstance(path, str | Path)
-    ):
-        raise VmrlibError(f"{out} is an input, or is no ordinary file. Give another --out.")
+    if not out.is_file():
+        raise VmrlibError(f"{out} is a folder or a device. Give --out a file name, such as test.jsonl.")
     with out.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES), b""), 1):
             if line.strip() and not _is_ours(line):
-                raise VmrlibError(
-                    f"{out}, line {number}: this is not what predict writes. Give another --out."
-                )
+                raise VmrlibError(f"{out}, line {number}: predict did not write this. Give another --out.")
 
 
 def _is_ours(line: bytes) -> bool:

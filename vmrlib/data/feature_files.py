@@ -1,7 +1,6 @@
 """Features as people keep them: a folder with a file for each id, or one HDF5 file."""
 
 import glob
-import json
 import os
 import re
 import warnings
@@ -175,23 +174,17 @@ def gathered(places: Sequence[FeatureFiles], names: Sequence[str]) -> tuple[Feat
     return tuple(Parts(group) if group[1:] else group[0] for group in groups)
 
 
-def generated_kinds(files: FeatureFiles) -> list[dict[str, Any]] | None:
-    """If `vmrlib generate` wrote these features, what it noted of each kind that it joined."""
+def generated_notes(files: FeatureFiles) -> dict[str, Any]:
+    """The attributes that `vmrlib generate` gave these features, or nothing if it did not write them."""
     if isinstance(files, Parts):
-        found = list(map(generated_kinds, files.parts))
-        return None if None in found else found[0]
+        found = list(map(generated_notes, files.parts))
+        return found[0] if all(found) else {}
     if not isinstance(files, Hdf5Features):
-        return None
+        return {}
     with h5py.File(files.path, "r") as file:
-        noted = dict(file.attrs) if "vmrlib_format" in file.attrs else {}
-    if noted.get("vmrlib_format", 0) > GENERATED_FORMAT:
-        raise VmrlibError(f"{files.path} was written by a later vmrlib. Upgrade to read it.")
-    if "kinds" in noted:
-        try:
-            return json.loads(noted["kinds"])
-        except ValueError, TypeError:
-            raise VmrlibError(f"{files.path}: its attribute `kinds` is not JSON.") from None
-    return [{"name": "", "width": int(width)} for width in noted["widths"]] if "widths" in noted else None
+        if file.attrs.get("vmrlib_format", 0) > GENERATED_FORMAT:
+            raise VmrlibError(f"{files.path} was written by a later vmrlib. Upgrade to read it.")
+        return dict(file.attrs) if {"vmrlib_format", "widths"} <= file.attrs.keys() else {}
 
 
 def open_kind(path: str | Path) -> FeatureFiles:
@@ -264,7 +257,7 @@ def _shape(array: Any) -> tuple[int, int]:
 
 def _rows(array: Any) -> np.ndarray:
     with np.errstate(over="ignore"):  # what overflows is then reported as infinite
-        return np.array(array, np.float32).reshape(_shape(array))
+        return np.array(array[()], np.float32).reshape(_shape(array))
 
 
 def _width_faults(shapes: dict[str, tuple[int, int]]) -> list[str]:

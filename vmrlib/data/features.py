@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 
 from vmrlib.data.annotations import Annotations
-from vmrlib.data.feature_files import FeatureFiles, generated_kinds, open_kind
+from vmrlib.data.feature_files import FeatureFiles, generated_notes, open_kind
 from vmrlib.data.parsing import listed
 from vmrlib.data.row_rate import padding_faults, row_rate
 from vmrlib.errors import VmrlibError
@@ -135,21 +135,6 @@ class Centred:
         return table
 
 
-@dataclass(frozen=True)
-class FeatureReport:
-    """What `inspect_features` found. `kinds` has each one's name, width and rows a second, in words."""
-
-    count: int
-    dim: int
-    kinds: tuple[str, ...]
-    unit: str = "videos"
-    centred: bool = False
-
-    def __str__(self) -> str:
-        centred = ", centred" if self.centred else ""
-        return f"{self.count:,} {self.unit}, {self.dim} channels{centred}: {' + '.join(self.kinds)}"
-
-
 def inspect_features(
     source: FeatureSource,
     annotations: Annotations,
@@ -157,17 +142,16 @@ def inspect_features(
     per_query: bool = False,
     check_lengths: bool = True,
     may_be_silent: bool = False,
-) -> FeatureReport:
+) -> str:
     """Read all that `annotations` need, an array at a time, and describe it or raise with every fault.
 
     An array of zeros is a fault, unless the features are of something that `may_be_silent`.
     """
-    centred = isinstance(source, Centred)
+    centred = ", centred" if isinstance(source, Centred) else ""
     while isinstance(source, Centred):
         source = source.source
-    duration_s = dict(
-        zip(annotations.qid if per_query else annotations.video, annotations.duration_s, strict=True)
-    )
+    names = annotations.qid if per_query else annotations.video
+    duration_s = dict(zip(names, annotations.duration_s, strict=True))
     dim, kinds, all_faults = 0, [], []
     for kind in source.kinds if isinstance(source, StoredFeatures) else [source]:
         place = kind.path if isinstance(kind, FeatureFiles) else Path(type(kind).__name__)
@@ -178,7 +162,7 @@ def inspect_features(
             if not per_query:
                 seconds = np.array([duration_s[name] for name in shapes])
                 rule, misfits = row_rate(list(shapes), rows, seconds)
-                if isinstance(kind, FeatureFiles) and not faults and generated_kinds(kind) is not None:
+                if isinstance(kind, FeatureFiles) and not faults and generated_notes(kind):
                     misfits = []  # checked when written; splicing breaks a rule of one count
                 elif not faults and np.ptp(rows) == 0:
                     misfits += padding_faults(rows, np.array(last_zeros), seconds)
@@ -189,7 +173,8 @@ def inspect_features(
             kinds.append(f"{place.name} ({widths[0]} wide, {rule})")
         all_faults.append((place, faults))
     _refuse(all_faults)
-    return FeatureReport(len(duration_s), dim, tuple(kinds), "queries" if per_query else "videos", centred)
+    unit = "queries" if per_query else "videos"
+    return f"{len(duration_s):,} {unit}, {dim} channels{centred}: {' + '.join(kinds)}"
 
 
 def _scan(

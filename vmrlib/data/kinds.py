@@ -8,12 +8,12 @@ from typing import Any, Self
 import h5py
 import numpy as np
 
-from vmrlib.data.feature_files import GENERATED_FORMAT, FeatureFiles, Parts, generated_kinds
+from vmrlib.data.feature_files import GENERATED_FORMAT, FeatureFiles, Parts, generated_notes
 from vmrlib.data.features import Centred, FeatureSource, StoredFeatures
 from vmrlib.data.row_rate import Rate
 from vmrlib.errors import VmrlibError
 
-SAMPLE_SIZE = 256  # videos or queries, evenly spaced among the sorted ids
+SAMPLE_SIZE = 128  # videos or queries, evenly spaced among the sorted ids
 # Footage of another sort moves every figure a little, so a mismatch must be both large and beyond chance.
 SCALE_FACTOR, SCALE_DEVIATIONS = 1.5, 3
 MIN_LIKENESS_SHARE, MIN_CORRELATION, STANDARD_ERRORS = 1 / 3, 0.3, 6
@@ -150,7 +150,7 @@ def check_parts(parts: Parts, duration_s: Mapping[str, float | None], check_leng
         for part in parts.parts
     )
     # Other files' lengths have been checked together already.
-    check_lengths = check_lengths and _recorded(parts) is not None
+    check_lengths = check_lengths and bool(generated_notes(parts))
     for part, kinds in zip(parts.parts[1:], others, strict=True):
         if fault := mismatch(first, kinds, lengths=check_lengths):
             raise VmrlibError(
@@ -159,8 +159,10 @@ def check_parts(parts: Parts, duration_s: Mapping[str, float | None], check_leng
 
 
 def _recorded(files: FeatureFiles) -> list[Kind] | None:
+    if "kinds" not in (noted := generated_notes(files)):
+        return [Kind("", int(width)) for width in noted["widths"]] if noted else None
     try:
-        return None if (noted := generated_kinds(files)) is None else list(map(Kind.from_json, noted))
+        return list(map(Kind.from_json, json.loads(noted["kinds"])))
     except ValueError, LookupError, TypeError, AttributeError:
         raise VmrlibError(f"{files.path}: its attribute `kinds` is damaged. Generate it again.") from None
 
@@ -170,12 +172,13 @@ def _measured(name: str, arrays: Iterable[np.ndarray], duration_s: Sequence[floa
     for rows in arrays:
         counts.append(len(rows))
         if len(rows := rows[rows.any(axis=1)].astype(float)):  # silence says nothing of the extractor
-            change = rows - rows.mean(axis=0)
-            spread = change.std(axis=0)
+            level = rows.mean(axis=0)
+            change = rows - level
+            spread = np.sqrt((change**2).mean(axis=0))
             steps = change / np.where(spread > 0, spread, 1)
             # Each channel's level, its change within the video, and its correlation with its neighbour.
-            figures.append([rows.mean(axis=0), spread, (steps * np.roll(steps, 1, axis=1)).mean(axis=0)])
-            scales.append(np.log((rows**2).mean()) / 2)
+            figures.append([level, spread, (steps * np.roll(steps, 1, axis=1)).mean(axis=0)])
+            scales.append(np.log((level**2 + spread**2).mean()) / 2)
     if not figures:
         return Kind(name, rows.shape[1])
     by_pattern = np.array(figures).swapaxes(0, 1)

@@ -24,6 +24,7 @@ danach erneut nochmal zuerst el una del y que por se hombre mujer persona luego 
 antes otra vez nuevo um uma em na homem mulher pessoa depois novamente di della che uomo poi dopo ancora
 nuovo het een vrouw persoon daarna weer opnieuw och og igen igjen się jest potem znowu ponownie znovu bir ve
 sonra tekrar yang orang seorang kemudian lalu lagi người và lại sau ang ng muli mtu tena kisha phir
+sitten taas uudelleen jälleen ismét újra majd apoi iar ponovno zatim opet
 """
 _ENGLISH = frozenset(map(stem, _ENGLISH_WORDS.split()))
 _OTHER = frozenset(_OTHER_WORDS.split())
@@ -33,26 +34,26 @@ ENGLISH_SHARE = 0.25  # of a sentence's words, or of a split's sentences
 MIXED_SHARE = 0.01  # with more queries plainly in other languages, the doubtful ones may be too
 
 
-def _english_and_other(word: str) -> tuple[bool, float]:
-    """An accent is half a sign of another language, since English has a café or two."""
-    english = word in UNSEEN_WORDS or stem(word) in _ENGLISH
-    return english, 1.0 if word in _OTHER else 0.0 if word.isascii() else 0.5
-
-
-def may_have_order_word(sentences: Sequence[Sequence[str]]) -> np.ndarray:
+def may_have_order_word(sentences: Sequence[Sequence[str]], *, needs_sign: bool = False) -> np.ndarray:
     """Which of a split's tokenized queries have an English order word, or seem not to be English.
 
-    A query whose own words do not show its language counts as English only in a split that is English.
+    A query whose own words do not show its language counts as English only in a split that is English or,
+    with `needs_sign`, in any split that shows no other language: labels and made-up words have none.
     """
     distinct = [{word for word in words if word.isalpha() or not word.isascii()} for words in sentences]
-    signs = {word: _english_and_other(word) for word in set().union(*distinct)}
-    english, other = (np.array([sum(signs[word][i] for word in words) for words in distinct]) for i in (0, 1))
-    count = np.array([len(words) for words in distinct])
-
-    foreign = np.array([bool(_NOT_LATIN.search("".join(words))) for words in distinct], bool)
-    foreign |= (other >= 1) & (other > english)
+    vocabulary = set().union(*distinct)
+    known = {word for word in vocabulary if word in UNSEEN_WORDS or stem(word) in _ENGLISH}
+    accented = {word for word in vocabulary - _OTHER if not word.isascii()}
+    not_latin = set(filter(_NOT_LATIN.search, accented))
+    count, english, listed, accents, scripts = (
+        np.array([len(words & kind) for words in distinct])
+        for kind in (vocabulary, known, _OTHER, accented, not_latin)
+    )
+    other = listed + accents / 2  # an accent is half a sign, since English has a café or two
+    foreign = (scripts > 0) | (other >= 1) & (other > english)
     sure = ~foreign & (english > other) & (english >= ENGLISH_SHARE * count)
     telling = (foreign | sure | (count >= SENTENCE_WORDS)).sum()
-    if sure.sum() < ENGLISH_SHARE * telling or foreign.sum() > MIXED_SHARE * telling:
+    is_unknown = not needs_sign and sure.sum() < ENGLISH_SHARE * telling
+    if is_unknown or foreign.sum() > MIXED_SHARE * telling:
         foreign = ~sure & (count > 0)
     return foreign | np.array([not ORDER_WORDS.isdisjoint(words) for words in sentences], bool)

@@ -68,7 +68,8 @@ def warp(videos: TimeMap, spans: np.ndarray) -> TimeMap:
     lose or break another of its windows.
     """
     clips = _warped_clips(videos, spans)
-    return videos.rearranged(clips).where(is_warpable(videos) & videos.keeps_windows(clips), videos)
+    is_safe = videos.windows.shape[1] == 1 or videos.keeps_windows(clips)
+    return videos.rearranged(clips).where(is_warpable(videos) & is_safe, videos)
 
 
 def warp_targets(videos: TimeMap, probabilities: np.ndarray, draws: np.ndarray) -> np.ndarray:
