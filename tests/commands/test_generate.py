@@ -144,7 +144,7 @@ def test_a_video_stays_whole_when_its_query_is_not_english(data, tmp_path, write
 
 
 @pytest.mark.parametrize(
-    "query", ["a goal", "q17", "blorp", "zorp blick wug fendle", "red cube spins very slowly"]
+    "query", ["a goal", "q17", "x y z", "zorp blick wug fendle", "red cube spins very slowly"]
 )
 def test_redis_moves_videos_whose_queries_show_no_language(data, tmp_path, write, capsys, query):
     annotations = write(HEADER + "".join(f"v{n},30,2,10,{query}\n" for n in range(12)))

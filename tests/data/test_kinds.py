@@ -91,7 +91,7 @@ def test_the_order_of_kinds_is_known_by_values_whatever_the_names():
     def given_as(*kinds):
         return mismatch(known, [kind(extracted(at, 9, 1), name=name) for at, name in kinds], lengths=True)
 
-    assert not given_as((0, "a"), (1, "b")) and not given_as((0, "flow"), (1, "rgb"))
+    assert not given_as((0, "a"), (1, "b"))
     for swapped in [(1, "a"), (0, "b")], [(1, "flow"), (0, "rgb")], [(1, "rgb"), (0, "flow")]:
         assert "rgb flow, in that order" in given_as(*swapped)
 
@@ -108,6 +108,12 @@ def test_rates_allow_for_rounding_windows_and_fixed_counts():
     either = Rate.of([75] * 9, [150] * 9)
     assert [either.admits(Rate.of([rows], [30])) for rows in (75, 15, 40)] == [True, True, False]
     assert not fault(kind(extracted(0, 40)), kind(extracted(0, 9, 1), lambda rows: rows[::2]), lengths=False)
+
+
+def test_one_frame_repeated_is_refused_unless_training_was_on_such():
+    moving, still = np.random.default_rng(0).normal(size=(2, 6, 30, 4)), lambda rows: 0 * rows + rows[0]
+    assert "never change" in fault(kind(moving[0]), kind(moving[1], still))
+    assert not fault(kind(moving[0], still), kind(moving[1], still))
 
 
 def test_pooled_queries_are_not_taken_for_words():

@@ -65,6 +65,7 @@ class Kind:
     rate: Rate | None = None
     log_scale: tuple[float, float] = (0, 0)  # of an array's root mean square: the median and the deviation
     patterns: tuple[Pattern, ...] = ()
+    is_still: bool = False  # every array is one row repeated, which centring turns to zeros
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> Self:
@@ -84,6 +85,8 @@ class Kind:
         (own, deviation), other = self.log_scale, given.log_scale[0]
         if abs(other - own) > np.log(SCALE_FACTOR) + SCALE_DEVIATIONS * (deviation + 1 / self.count):
             found.append(f"its values are {np.exp(other - own):.3g} times as large")
+        if given.is_still and not self.is_still:
+            found.append("its rows never change within a video")
         pairs = list(zip(self.patterns, given.patterns, strict=True))
         lost = [ours.likeness for ours, theirs in pairs if ours.is_lost_in(theirs, (self.count, given.count))]
         # A weak pattern may be the scenery's, as the level of standardised features is: no other may survive.
@@ -130,11 +133,7 @@ def mismatch(known: Sequence[Kind], given: Sequence[Kind], *, lengths: bool, val
         return f"the kinds should be {widths} wide, in order, not {given_widths}"
     order = f"the kinds should be {' '.join(names)}, in that order"
     if names != given_names and sorted(names) == sorted(given_names):
-        # RGB and flow are often equally wide. Names decide, unless the values show that they were swapped.
-        by_name = [given[given_names.index(name)] for name in names]
-        pairs = zip(known, by_name, strict=True)
-        if not any(kind.width != other.width or kind.differences(other, lengths) for kind, other in pairs):
-            return order
+        return order  # RGB and flow are often equally wide
     faults = [
         f"{other.name} is unlike {kind.name}: {', and '.join(found)}"
         for kind, other in zip(known, given, strict=True)
@@ -190,4 +189,5 @@ def _measured(name: str, arrays: Iterable[np.ndarray], duration_s: Sequence[floa
     patterns, count = tuple(map(Pattern.of, by_pattern[:, ~is_copy])), int((~is_copy).sum())
     is_unclear = None in duration_s and max(counts) == 1 and count < MIN_SAMPLE  # one word, or pooled?
     rate = None if is_unclear else Rate.of(counts, duration_s)
-    return Kind(name, rows.shape[1], count, rate, (float(np.median(scales)), float(np.std(scales))), patterns)
+    scale, is_still = (float(np.median(scales)), float(np.std(scales))), not by_pattern[1].any()
+    return Kind(name, rows.shape[1], count, rate, scale, patterns, is_still and max(counts) > 1)

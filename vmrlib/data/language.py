@@ -20,7 +20,7 @@ pour put read ride run say show sit speak stand start stop take talk throw turn 
 _OTHER_WORDS = """
 le les un une des du et est il elle dans sur avec pour qui au homme femme personne puis ensuite encore après
 avant enfin nouveau der das ein eine einen einem und ist er sie auf mit zu im sich mann frau dann wieder
-danach erneut nochmal zuerst el una del y que por se hombre mujer persona luego entonces después despues
+danach erneut nochmal zuerst el una del que por se hombre mujer persona luego entonces después despues
 antes otra vez nuevo um uma em na homem mulher pessoa depois novamente di della che uomo poi dopo ancora
 nuovo het een vrouw persoon daarna weer opnieuw och og igen igjen się jest potem znowu ponownie znovu bir ve
 sonra tekrar yang orang seorang kemudian lalu lagi người và lại sau ang ng muli mtu tena kisha phir

@@ -164,14 +164,15 @@ def corpus_of(dataset: Dataset, settings: DataSettings) -> tuple[Corpus, list[st
                 ("query features", settings.query_features),
             ]
         )
+        glove = (
+            _path(dataset.name, "glove", settings.glove) if settings.glove and not query_features else None
+        )
         return open_corpus(
             splits,
             features,
             speech=speech,
             query_features=query_features,
-            glove=_path(dataset.name, "glove", settings.glove)
-            if settings.glove and not query_features
-            else None,
+            glove=glove,
             centre=settings.centre,
             check_lengths=settings.check_lengths,
         )
@@ -201,9 +202,9 @@ def _splits(dataset: Dataset, settings: DataSettings) -> Splits:
 
 
 def _durations(queries: Annotations, per_query: bool) -> Mapping[str, float | None]:
-    return (
-        dict.fromkeys(queries.qid) if per_query else dict(zip(queries.video, queries.duration_s, strict=True))
-    )
+    if per_query:
+        return dict.fromkeys(queries.qid)
+    return dict(zip(queries.video, queries.duration_s, strict=True))
 
 
 def _share_ids(splits: Splits) -> bool:
@@ -212,11 +213,9 @@ def _share_ids(splits: Splits) -> bool:
 
 def _with_distinct_ids(splits: Splits) -> Splits:
     """Where each split numbers its queries from 0, an id becomes `SPLIT/NUMBER`."""
-    return (
-        {name: replace(s, qid=f"{name}/" + s.qid) for name, s in splits.items()}
-        if _share_ids(splits)
-        else splits
-    )
+    if not _share_ids(splits):
+        return splits
+    return {name: replace(split, qid=f"{name}/" + split.qid) for name, split in splits.items()}
 
 
 def _path(name: str, what: str, setting: str) -> Path:

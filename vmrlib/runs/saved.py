@@ -37,7 +37,6 @@ MODEL_FORMAT = 2
 DESCRIPTION = "model.json"
 FILES = (WEIGHTS, CURVE, DESCRIPTION)
 WORD_VECTORS = "inputs/word_vectors"
-_MEMORY_ADVICE = "Close other programs, so that the model can be opened."
 _BUILT_IN: dict[str, type[Settings]] = {**MODELS, **METHODS, "schedule": Schedule}
 
 
@@ -130,15 +129,12 @@ class SavedModel:
             raise VmrlibError(f"Training in {folder} has not finished. Repeat its command to resume it.")
         if not path.is_file():
             raise VmrlibError(f"{folder} is not a folder saved by `vmrlib train`: it has no {DESCRIPTION}.")
-        text = read_text(path)
+        text, kinds = read_text(path), _BUILT_IN | {name_of(kind): kind for kind in own}
         try:
-            with explaining_memory(_MEMORY_ADVICE):
-                tensors = load_file(path.with_name(WEIGHTS))
+            with explaining_memory("Close other programs."):  # or it would pass for damage
+                return cls._of(json.loads(text), load_file(path.with_name(WEIGHTS)), kinds)
         except (SafetensorError, OSError) as error:
             raise VmrlibError(f"{path.with_name(WEIGHTS)} is not a whole safetensors file: {error}") from None
-        try:
-            with explaining_memory(_MEMORY_ADVICE):  # or it would pass for damage
-                return cls._of(json.loads(text), tensors, _BUILT_IN | {name_of(kind): kind for kind in own})
         except VmrlibError as error:
             raise VmrlibError(f"{path}: {error}") from None
         except (ValueError, LookupError, TypeError, AttributeError, RuntimeError) as error:
