@@ -67,6 +67,21 @@ def test_generated_labels_follow_the_footage(data, tmp_path, protocol):
             assert len(np.unique(rows, axis=0)) == len(rows) and end - start == pytest.approx(4)
 
 
+def test_generated_features_hold_no_time_stamps(data, tmp_path):
+    vmrlib.generate("redis", data / "test.csv", data / "features.h5", tmp_path)
+    with h5py.File(tmp_path / "features.h5") as file:
+        assert not any(h5py.h5g.get_objinfo(rows.id).mtime for rows in file.values())
+
+
+def test_a_full_disk_is_named(data, tmp_path, monkeypatch):
+    def full(*args):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr("vmrlib.commands.edited._add_dataset", full)
+    with pytest.raises(VmrlibError, match="Cannot write to .*out: No space left"):
+        vmrlib.generate("shift", data / "test.csv", data / "features.h5", tmp_path / "out")
+
+
 def test_an_interrupted_generate_leaves_nothing(data, tmp_path, monkeypatch):
     def interrupt(*args):
         raise KeyboardInterrupt

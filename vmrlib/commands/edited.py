@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s, h5t
+from h5py import h5d, h5p, h5s, h5t
 
 from vmrlib.commands.inputs import json_id, note, summary
 from vmrlib.data.annotations import Annotations
@@ -97,7 +97,9 @@ def _free_to_rotate(samples: Samples) -> list[str]:
 
 def _add_dataset(file: h5py.File, name: str, rows: np.ndarray) -> None:
     """As `file[name] = rows` for float32 rows, in half the time."""
-    dataset = h5d.create(file.id, name.encode(), h5t.IEEE_F32LE, h5s.create_simple(rows.shape))
+    options = h5p.create(h5p.DATASET_CREATE)
+    options.set_obj_track_times(False)  # runs are named by a file's bytes
+    dataset = h5d.create(file.id, name.encode(), h5t.IEEE_F32LE, h5s.create_simple(rows.shape), options)
     dataset.write(h5s.ALL, h5s.ALL, np.ascontiguousarray(rows))
 
 

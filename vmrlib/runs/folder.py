@@ -55,6 +55,10 @@ class NewFolder:
                 for name in self.names:
                     os.replace(self.scratch / name, self.path / name)
             resumable = False
+        except OSError as error:
+            if error.filename or not error.strerror:
+                raise
+            raise VmrlibError(f"Cannot write to {self.path}: {error.strerror}.") from None
         finally:
             if not resumable:
                 shutil.rmtree(self.scratch)
