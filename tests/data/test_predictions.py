@@ -200,8 +200,9 @@ def test_the_annotations_are_not_taken_for_a_perfect_model(write):
 
 
 @pytest.mark.parametrize("ids", [[5, 4, 3, 2, 1, 0], [1, 2, 3, 4, 5, 6], [7, 8, 7, 8, 9, 9], "uvwxyz"])
-def test_a_qid_is_the_row_number_beside_an_id_column(write, ids):
-    truth = read_annotations(write(annotated(ids), "t"))
+@pytest.mark.parametrize("prefix", ["", "sentence_"])
+def test_a_qid_is_the_row_number_beside_an_id_column(write, ids, prefix):
+    truth = read_annotations(write(prefix + annotated(ids), "t"))
     assert truth.qid.tolist() == list("012345")
     some = write(scaled(lambda r: 1)[:5])
     assert_allclose(read_predictions(some, truth, allow_missing=True).spans_s[1:, 0], SPANS[1:])
@@ -213,6 +214,13 @@ def test_answers_may_use_the_id_column(write, name, ids):
     assert_allclose(
         read_predictions(answers, read_annotations(write(annotated(ids), "t"))).spans_s[:, 0], SPANS
     )
+
+
+def test_an_id_that_restarts_in_each_video_is_not_taken_for_a_place(write):
+    ids = [1 - place for place in PLACES]
+    answers = write(each(lambda r, v, q, s, e: {"id": ids[r], "video": v, "pred": [s, e]}))
+    truth = read_annotations(write(annotated(ids), "t"))
+    assert_allclose(read_predictions(answers, truth).spans_s[:, 0], SPANS)
 
 
 def test_a_named_unit_is_converted_and_still_checked(write):

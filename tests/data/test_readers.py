@@ -37,7 +37,7 @@ LAYOUTS = {
     "row numbers and file names": "id,filename,duration,start,end,query\n1,007.mp4,90.5,1.5,7,a café opens\n"
     '2,b.mp4,1250.5,65,1200,"sit, then read"',
     "other columns with known names": "target,segment,"
-    + TABLE.replace("\n007", "\nman,1,007").replace("\nb", "\n,2,b"),
+    + TABLE.replace("\n007", "\n2-3 men,1,007").replace("\nb", "\n,2,b"),
     "nested": {
         "videos": [
             {"video_id": v, "duration": d, "annotations": [{"text": q, "segment": w[0]}]}

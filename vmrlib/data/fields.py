@@ -7,6 +7,7 @@ matter, and a time's name may end in "time" or "seconds".
 import re
 from functools import lru_cache
 
+_QID = ("qid", "query_id", "desc_id")  # any other id in annotations serves only to join predictions
 _PREDICTED = ("pred", "predicted", "prediction", "model")
 _TRUE = ("gt", "true", "ground_truth", "target")
 _SPAN = (
@@ -21,7 +22,7 @@ def _joined(prefixes: tuple[str, ...], *names: str) -> tuple[str, ...]:
 
 FIELDS: dict[str, tuple[str, ...]] = {
     # Which query the record is about.
-    "qid": ("qid", "sentence_id", "query_id", "desc_id", "annotation_id", "question_id", "sample_id"),
+    "qid": (*_QID, "sentence_id", "annotation_id", "question_id", "sample_id"),
     "id": ("id", "idx", "doc_id"),  # a query's id in most files, and the video's in some
     "video": (
         *("vid", "video_id", "video", "video_name", "vid_name", "vname", "clip_uid", "clip_id", "movie"),
@@ -95,3 +96,7 @@ def roles(names: tuple[str, ...]) -> dict[str, str]:
     """For a record with these field names, the name that holds each role: {"video": "Video ID", ...}."""
     known = sorted((found, name) for name in names if (found := role_of(name)))
     return {role: name for (role, _), name in reversed(known)}
+
+
+def is_qid(name: str) -> bool:
+    return role_of(name) in map(role_of, _QID)

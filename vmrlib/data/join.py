@@ -52,9 +52,9 @@ class Join:
     def rows(self, claims: Sequence[Claim], called_qid: bool) -> list[int]:
         """Each claim's row. Where annotations have an `id` and no `qid`, a qid is first of all the row."""
         row_of = {qid: row for row, qid in enumerate(self.truth.qid)}
-        by_id = [row_of.get(c.qid, row_of.get(f"{c.qid}@{c.video}", -1)) for c in claims]
+        by_id = _look_up(claims, row_of)
         if own := self.truth.qid_of_id:
-            by_own_id = [row_of.get(own.get(c.qid or ""), -1) for c in claims]
+            by_own_id = _look_up(claims, {name: row_of.get(qid, -1) for name, qid in own.items()})
             if not called_qid or self._problem(claims, by_id):
                 by_id = by_own_id
             elif by_id != by_own_id and not self._problem(claims, by_own_id):
@@ -202,6 +202,10 @@ class Join:
             cause = "nothing says which query this answers, and the file does not have one entry for each"
             cause += f" of the {len(self.truth)} queries; add qid, or video and query"
         return VmrlibError(f"{claim.place}: {cause}")
+
+
+def _look_up(claims: Sequence[Claim], row_of: dict[str, int]) -> list[int]:
+    return [row_of.get(c.qid or "", row_of.get(f"{c.qid}@{c.video}", -1)) for c in claims]
 
 
 def _item(rows: Sequence[int], index: int) -> int:

@@ -62,7 +62,8 @@ def _didemo(place: str, entry: dict[str, Any]) -> Entries:
     times = sorted(entry["times"], key=entry["times"].count, reverse=True)
     windows_s = [[DIDEMO_CHUNK_S * first, DIDEMO_CHUNK_S * (last + 1)] for first, last in times]
     duration_s = DIDEMO_CHUNK_S * positive(entry["num_segments"], "num_segments")
-    yield place, entry | {"relevant_windows": windows_s, "duration": duration_s, "scoring_rule": "votes"}
+    entry = entry | {"relevant_windows": windows_s, "duration": duration_s, "scoring_rule": "votes"}
+    yield place, entry | ({"qid": entry["annotation_id"]} if "annotation_id" in entry else {})
 
 
 def _unitime(place: str, entry: dict[str, Any]) -> Entries:

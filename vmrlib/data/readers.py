@@ -15,6 +15,7 @@ import numpy as np
 
 from vmrlib.data import parsing
 from vmrlib.data.annotations import Annotations
+from vmrlib.data.fields import is_qid
 from vmrlib.data.parsing import Malformed, at, bare_video, positive, seconds, sentence, shown, video_id
 from vmrlib.data.records import Record, Window, read_records
 from vmrlib.errors import VmrlibError
@@ -74,11 +75,13 @@ def read_annotations(
     facts, windows = np.reshape(facts_s, (-1, 4)), np.full((len(videos), max(1, *counts), 2), nan)
     windows[np.arange(windows.shape[1]) < np.array(counts)[:, None]] = np.reshape(times_s, (-1, 2))
     duration_s = _durations(videos, facts[:, 0], windows[:, 0], durations, refuse)
-    are_qids = with_ids or "qid" in record or "question_number" in record.fields
+    are_qids = with_ids or is_qid(record.names.get("qid", "")) or "question_number" in record.fields
     qids = _distinct(ids, videos, refuse, renaming=not with_ids) if are_qids else None
     table = Annotations.of(videos, duration_s, windows, queries, qids, facts[:, 1:], sources)
-    if not are_qids and None not in ids and len(set(ids)) == len(ids):  # one that repeats is not a query's
-        table = replace(table, qid_of_id=dict(zip(map(str, ids), table.qid, strict=True)))
+    if not are_qids and None not in ids:
+        own = ids if len(set(ids)) == len(ids) else list(map("{}@{}".format, ids, videos, strict=True))
+        if len(set(own)) == len(own):  # or else they are not the queries'
+            table = replace(table, qid_of_id=dict(zip(map(str, own), table.qid, strict=True)))
     if (rule := record.fields.get("scoring_rule")) in ("votes", "union"):
         table = replace(table, rule=rule)
     _check_moments(table, refuse)
@@ -130,18 +133,18 @@ def _query(record: Record) -> str:
 def _id(record: Record, video: str) -> str | None:
     if "question_number" in record.fields:
         return f"{video}_{record.fields['question_number']}"
-    if "qid" in record:
-        return parsing.query_id(record["qid"], record.names["qid"])
-    return (
-        parsing.query_id(record["id"], "id") if record.get("id") is not None and "video" in record else None
-    )
+    role = "qid" if "qid" in record else "id" if "video" in record else ""
+    if record.get(role) is None and not (role == "qid" and is_qid(record.names[role])):
+        return None
+    return parsing.query_id(record[role], record.names[role])
 
 
 def _windows(record: Record) -> list[Window]:
     """The true windows, of which a query that describes nothing in its video has none."""
     for role in filter(record.__contains__, _MOMENT_ROLES):
         (windows_s, text, unit), name = record.spans(role), record.names[role]
-        if text is not None and not windows_s and text != "[]":
+        is_list = text is not None and text.startswith(("[", "(")) and (windows_s or text == "[]")
+        if text is not None and not is_list and (not windows_s or "start" in record):
             continue  # a column of words that happens to have such a name
         if name == "relevant_windows" and len(windows_s) == 1 and windows_s[0][:2] == (0, 0):
             return windows_s if record.fields.get("relevant_clip_ids") else []

@@ -180,8 +180,10 @@ def _flat(entry: dict[str, Any]) -> dict[str, Any]:
             for name, value in inner.items():
                 for part in (_parts(name) if ">>>" in name else {name: value}).items():
                     offers.setdefault(part[0], []).append(part[1])
-    had = roles(tuple(entry)).keys() - {"qid"}  # VTimeLLM's `query_id` gives way to `info.sentence_id`
-    wanted = {name: offers[name] for role, name in roles(tuple(offers)).items() if role not in had}
+    had, offered = roles(tuple(entry)), roles(tuple(offers))
+    wanted = {name: offers[name] for role, name in offered.items() if role not in had}
+    if "qid" in offered:  # VTimeLLM's `query_id` gives way to `info.sentence_id`
+        wanted["qid"] = offers[offered["qid"]]
     return {name: same[0] for name, same in wanted.items() if same.count(same[0]) == len(same)} | entry
 
 
