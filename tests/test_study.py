@@ -244,7 +244,9 @@ def test_window_lengths_follow_the_training_moments_unless_the_profile_gives_the
     [("public", "charades-cd"), ("paper", "charades-sta"), ("demo", "generated-resplit")],
 )
 def test_the_built_in_profiles_keep_vigas_own_lengths_for_charades(profile, dataset):
-    assert Study(profile).architecture("viga", dataset).answer_lengths == VIGA_CHARADES_LENGTHS
+    other_moments = toy_corpus().splits["train"]
+    viga = Study(profile).profile.architecture("viga", dataset, other_moments)
+    assert viga.answer_lengths == VIGA_CHARADES_LENGTHS
 
 
 @pytest.mark.parametrize("profile", ["demo", "public", "charades-clip"])
