@@ -246,6 +246,14 @@ def test_committed_notebooks_ran_in_order_and_their_figures_are_committed(path):
         assert all((ROOT / "figures" / "public" / file).is_file() for file in manifest[name]["files"])
 
 
+@pytest.mark.parametrize("profile", ["public", "charades-clip"])
+def test_a_notebook_that_is_run_alone_replaces_only_its_own_committed_outputs(profile):
+    manifest = read_manifest(ROOT / "figures" / profile)
+    owners = {name: path.stem for path in NOTEBOOKS for name in [*promises(path), f"{path.stem}_claims"]}
+    assert {name: entry["notebook"] for name, entry in manifest.items()}.items() <= owners.items()
+    assert all(Path(file).stem == name for name, entry in manifest.items() for file in entry["files"])
+
+
 def test_every_table_and_figure_of_both_papers_is_promised():
     kong = [f"kong_table{n}" for n in range(1, 4)] + [f"kong_fig{n}" for n in range(1, 7)]
     ren = [f"ren_{kind}{n}" for kind in ("table", "fig") for n in range(1, 5)]

@@ -1,12 +1,15 @@
 """Judging claims, saving them, and gathering them."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from vmrlib.errors import VmrlibError
 from vmrlib.report import claims, outputs
-from vmrlib.report.manifest import basis_of, read_claims
+from vmrlib.report.manifest import basis_of, gather_claims, read_claims, read_manifest, update_manifest
 from vmrlib.report.outputs import Outputs
 
 FOR, AGAINST, UNSURE = (2, 1, 3), (-2, -3, -1), (1, -1, 3)
@@ -92,3 +95,26 @@ def test_a_claim_stays_text_and_a_damaged_file_is_named(tmp_path, monkeypatch):
     (tmp_path / "01_a_claims.csv").write_text("")
     with pytest.raises(VmrlibError, match="01_a_claims.csv is missing or damaged"):
         read_claims(tmp_path)
+
+
+@pytest.mark.parametrize("profile", ["public", "charades-clip"])
+def test_a_partial_gathering_never_replaces_a_whole_one(tmp_path, profile):
+    committed, saved, draft = Path(__file__).parents[2] / "figures" / profile, tmp_path / "a", tmp_path / "b"
+    shutil.copytree(committed, saved)
+    update_manifest(saved, dict.fromkeys(name for name in read_manifest(saved) if name.endswith("_claims")))
+    whole, waiting = gather_claims(saved, draft, ["01", "02"])
+    Outputs(draft, "06_c", [0]).table("claims", whole, caption="All.", rests_on=[])
+    assert waiting == ["01", "02"]
+    assert (draft / "claims.csv").read_bytes() == (committed / "claims.csv").read_bytes()
+
+    (paper, text), rerun = whole.index[3], Outputs(saved, "01_a", [0])
+    rerun.claim("A new one", comparisons(AGAINST), paper=paper, rests_on=REAL)
+    rerun.claim(text, comparisons(FOR), paper=paper, rests_on=REAL)
+    found, waiting = gather_claims(saved, draft, ["01", "02"])
+    assert waiting == ["02"] and found["ours"][paper].loc[[text, "A new one"]].tolist() == [2, -2]
+    kept = found.drop([(paper, text), (paper, "A new one")])
+    pd.testing.assert_frame_equal(kept, whole.drop([(paper, text)]), check_like=True)
+    assert found.index.drop((paper, "A new one")).equals(whole.index)
+
+    # Once every notebook has spoken, a claim that none states is gone.
+    assert len(gather_claims(saved, draft, ["01"])[0]) == 2

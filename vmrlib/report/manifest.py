@@ -1,7 +1,7 @@
 """A folder of outputs: its manifest, and reading back its tables and claims."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +54,24 @@ def read_claims(*folders: Path) -> pd.DataFrame:
         return pd.DataFrame(index=index, columns=["verdict", "seeds", "ours rests on"])
     claims = pd.concat(found).sort_index(level="paper", sort_remaining=False, kind="stable")
     return claims.drop(columns=["published"] * bool(claims["published"].isna().all()))
+
+
+def gather_claims(saved: Path, draft: Path, numbers: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """Every claim, and which of the notebooks with these `numbers` have saved none.
+
+    While any has not, the rest of the rows come from the table `claims` in `saved`, so that none is lost.
+    """
+    claims, listed = read_claims(saved, draft), read_manifest(saved)
+    claimed = {name[:2] for name in [*listed, *read_manifest(draft)] if name.endswith(CLAIMS)}
+    waiting = sorted(set(numbers) - claimed)
+    if not (waiting and "claims" in listed):
+        return claims, waiting
+    earlier = read_table(saved / "claims.csv", 1, 2)
+    if claims.empty:
+        return earlier, waiting
+    both = pd.concat([claims, earlier.drop(claims.index, errors="ignore")])
+    order = earlier.index.union(claims.index, sort=False)
+    return both.loc[order].sort_index(level="paper", sort_remaining=False, kind="stable"), waiting
 
 
 def basis_of(claims: pd.DataFrame) -> list[str]:

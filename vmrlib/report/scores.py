@@ -53,6 +53,12 @@ def biases(groups: Groups, by: str | Sequence[str], on: On, train: On = TRAIN) -
     return found.groupby(found.index.names, sort=False).mean()
 
 
+def costs(groups: Groups, by: Sequence[str]) -> pd.DataFrame:
+    """How often each group's training sends a query through an encoder."""
+    passes = pd.Series({key: group[0].run.encoder_passes for key, group in groups.items()})
+    return passes.rename_axis(by).to_frame("encoder passes")
+
+
 def _tests(result: Result, on: On) -> dict[tuple, Sequence[View]]:
     tests = on(result) if callable(on) else on
     named = tests if isinstance(tests, Mapping) else {(): tests}
