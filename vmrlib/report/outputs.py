@@ -124,7 +124,7 @@ class Outputs:
         update_manifest(self.folder, {name: self._entry(name, [".csv"], about, basis_of(claims), None)})
         counts = f"{found['for']} for and {found['against']} against, of {found['of']}"
         detail = f"{measure}: {found['ours']:+z.1f} on average; {counts}" if found["of"] else "no comparison"
-        claim, outcome = f"“{text}” ({paper}, {shown_in}):", f"({detail})."
+        claim, outcome = f"“{text}” ({paper}, {shown_in}):", f"({detail}). {_basis(own['data'])}"
         page = f"<p>{html.escape(claim)} <b>{found['verdict']}</b> {html.escape(outcome)}</p>"
         _show_page(page, f"{claim} {found['verdict']} {outcome}")
 
