@@ -11,7 +11,6 @@ import hashlib
 import sys
 import sysconfig
 import types
-from collections import ChainMap
 from contextlib import suppress
 from functools import cache, cached_property, reduce
 from importlib import metadata
@@ -204,9 +203,8 @@ class Digest:
     def _add_class(self, value: type) -> None:
         members = {name: member for name, member in vars(value).items() if name not in _BOOKKEEPING}
         # One that only repeats a base's, as a dataclass's `__replace__` does, is lost on the way to a worker.
-        for name, member in ChainMap(*map(vars, value.__mro__[1:])).items():  # type: ignore[arg-type]
-            if name in members and members[name] is member:
-                del members[name]
+        inherited = {name: member for base in value.__mro__[:0:-1] for name, member in vars(base).items()}
+        members = {k: v for k, v in members.items() if k not in inherited or inherited[k] is not v}
         if dataclasses.is_dataclass(value):
             for name, member in list(members.items()):
                 if isinstance(member, FunctionType) and "__create_fn__" in member.__code__.co_qualname:
