@@ -12,7 +12,7 @@ from workloads import Setup, Workload
 from vmrlib.runs.corpus import Samples
 from vmrlib.runs.prediction import predict
 from vmrlib.runs.run import Run, View
-from vmrlib.runs.training import PREDICTION_BATCHES, learner, make_optimiser, train_epoch
+from vmrlib.runs.training import PREDICTION_BATCHES, make_optimiser, train_epoch
 
 WARM_UP_QUERIES = 4
 
@@ -34,11 +34,11 @@ class Trainer:
         torch.manual_seed(run.seed)
         self.run, self.feeder, self.clock = run, run.corpus.load(device), clock_for(device)
         self.model = run.build(self.feeder.inputs).to(device)
-        self.learn = learner(run, self.model, make_optimiser(self.model, run.schedule))
+        self.optimiser = make_optimiser(self.model, run.schedule)
         self.curve: list[dict[str, float]] = []
 
     def epoch(self) -> None:
-        train_epoch(self.run, self.model, self.learn, self.feeder, self.curve)
+        train_epoch(self.run, self.model, self.optimiser, self.feeder, self.curve)
         self.curve.append({"val mIoU": len(self.curve)})  # the next epoch is shuffled afresh
 
     def answer(self, top: int, batch_size: int) -> None:
@@ -68,12 +68,9 @@ def model_times(workload: Workload, setup: Setup) -> Iterator[Record]:
         trainer.warm_up(workload)
         answer = partial(trainer.answer, workload.top)
         record: Record = {"precision": precision}
-        if workload.rehearse or setup.device.type == "cuda":
+        if workload.rehearse:
             first_s = once_s(partial(answer, workload.prediction_batch_size), trainer.clock)
             record["first_prediction_ms_per_query"] = 1000 * first_s / len(run.corpus.splits["val"])
-            trainer.epoch()
-        if setup.device.type == "cuda":  # a shape's step is recorded the second time that it comes
-            trainer.epoch()
             trainer.epoch()
         record |= {
             "training_ms_per_query": trainer.ms_per_query(trainer.epoch, "train"),

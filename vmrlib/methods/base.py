@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 from torch import Tensor
@@ -11,8 +11,6 @@ from vmrlib.edits.time_map import TimeMap
 from vmrlib.models.base import Model, Output
 from vmrlib.models.batch import Batch
 from vmrlib.settings import Settings
-
-type Examples = tuple[Batch, *tuple[Any, ...]]  # a batch, then any more batches and tensors
 
 
 @dataclass(frozen=True)
@@ -24,9 +22,6 @@ class Step:
     has_order_word: np.ndarray  # (B,)
     progress: float  # from 0 to 1 over the run
     rng: np.random.Generator
-
-    def examples(self, method: Method) -> Examples:
-        return method.examples(self)
 
 
 class Outcome(NamedTuple):
@@ -60,12 +55,8 @@ class Method(Settings):
     def adapt(self, model: Model, untrained: Callable[[], Model]) -> None:
         """Add to or freeze parts of the model before training. `untrained` builds a fresh one like it."""
 
-    def examples(self, step: Step) -> Examples:
-        """What to show the model. Edits are made here, in NumPy, so that `losses` is all on the device."""
-        return (step.batch(step.videos),)
-
     def losses(self, model: Model, step: Step) -> Outcome:
-        batch, *_ = step.examples(self)
+        batch = step.batch(step.videos)
         output = model(batch)
         return Outcome({"own": model.head.loss(output, batch)}, output)
 

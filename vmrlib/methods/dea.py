@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.errors import VmrlibError
-from vmrlib.methods.base import Examples, Method, Outcome, Plain, Step
+from vmrlib.methods.base import Method, Outcome, Plain, Step
 from vmrlib.models.base import Encoding, Model, SpanDistribution
 from vmrlib.models.batch import Batch
 from vmrlib.models.layers import positions
@@ -87,9 +87,6 @@ class DEA(Method):
             model.head.requires_grad_(False)
             model.encoder.requires_grad_(not self.freeze_old_encoder)
             model.encoder = GrownEncoder(model.encoder, untrained().encoder, model.widths())
-
-    def examples(self, step: Step) -> Examples:
-        return self.first_stage.examples(step)
 
     def losses(self, model: Model, step: Step) -> Outcome:
         losses, output = self.first_stage.losses(model, step)

@@ -4,13 +4,12 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.edits.length import diversify
-from vmrlib.methods.base import Examples, Method, Outcome, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Model, SpanDistribution
 from vmrlib.models.batch import on
 from vmrlib.models.layers import mlp
@@ -19,14 +18,12 @@ from vmrlib.models.layers import mlp
 MISSING_CLIP_PROBABILITY = 1e-6
 
 
-def reverse_gradient(x: Tensor, strength: float | Tensor) -> Tensor:
+def reverse_gradient(x: Tensor, strength: float) -> Tensor:
     """The same values going forward; coming back, the gradient is multiplied by -strength."""
     return x.detach() - strength * (x - x.detach())
 
 
-def domain_loss(
-    discriminator: nn.Module, original: Tensor, augmented: Tensor, strength: float | Tensor
-) -> Tensor:
+def domain_loss(discriminator: nn.Module, original: Tensor, augmented: Tensor, strength: float) -> Tensor:
     """Eq. 6-7, on pooled vectors (B, P). The discriminator descends this loss and the encoder climbs it."""
     pooled = reverse_gradient(torch.stack([original, augmented]), strength)
     # Unnormalised, the encoder could win just by making its outputs huge.
@@ -69,7 +66,7 @@ class Diversified(Method):
             width = model.widths()["pooled"]
             model.aids["domain"] = mlp(width, width, 1)
 
-    def examples(self, step: Step) -> Examples:
+    def losses(self, model: Model, step: Step) -> Outcome:
         partners = diversify(
             step.videos,
             step.has_order_word,
@@ -77,21 +74,16 @@ class Diversified(Method):
             self.lengthen_beta_s if self.lengthen else None,
             step.rng,
         )
-        batch = step.batch(step.videos)
-        # An unchanged partner is no other domain, and has nothing to diverge from.
-        changed = on(batch.clips.device, partners.lengths != step.videos.lengths)
-        strength = on(batch.clips.device, np.array(math.tanh(5 * step.progress) if self.ramp else 1.0))
-        return batch, step.batch(partners), changed, strength
-
-    def losses(self, model: Model, step: Step) -> Outcome:
-        batch, partner_batch, changed, strength = step.examples(self)
-        batches = batch, partner_batch
+        batches = step.batch(step.videos), step.batch(partners)
         encodings = [model.encoder(batch) for batch in batches]
         outputs = [model.head(encoding) for encoding in encodings]
         own, augmented = map(model.head.loss, outputs, batches, strict=True)
         losses = {"own": own / 2, "augmented": augmented / 2}
+        # An unchanged partner is no other domain, and has nothing to diverge from.
+        changed = on(own.device, partners.lengths != step.videos.lengths)
         share = changed / changed.sum().clamp(min=1)
         if self.domain_weight:
+            strength = math.tanh(5 * step.progress) if self.ramp else 1.0
             domain = domain_loss(model.aids["domain"], encodings[0].pooled, encodings[1].pooled, strength)
             losses["domain"] = self.domain_weight * share @ domain
         if self.divergence_weight:

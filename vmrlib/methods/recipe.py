@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from vmrlib.data.features import BLANK_ROW
 from vmrlib.edits.shift import shift
 from vmrlib.edits.time_map import TimeMap
-from vmrlib.methods.base import Examples, Method, Outcome, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Encoding, Model
 from vmrlib.models.batch import Batch, Inputs
 from vmrlib.models.layers import Dropout, Words, masked_mean, mlp
@@ -81,11 +81,8 @@ class Recipe(Method):
         footage = np.where(wanted & ~is_own, other, BLANK_ROW)
         return shift(videos, footage, step.has_order_word, draws).where(coin < self.shift_share, videos)
 
-    def examples(self, step: Step) -> Examples:
-        return (step.batch(self.shifted(step)),)
-
     def losses(self, model: Model, step: Step) -> Outcome:
-        batch, *_ = step.examples(self)
+        batch = step.batch(self.shifted(step))
         encoding = model.encoder(batch)
         output = model.head(encoding)
         losses = {"own": model.head.loss(output, batch)}

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vmrlib.edits.shuffle import shuffle
-from vmrlib.methods.base import Examples, Method, Outcome, Step
+from vmrlib.methods.base import Method, Outcome, Step
 from vmrlib.models.base import Encoding, Model
 from vmrlib.models.batch import Batch, on
 from vmrlib.models.layers import Dropout, masked, masked_mean, mlp, positions
@@ -84,14 +84,10 @@ class Shuffle(Method):
         model.encoder = MatchedEncoder(model.encoder, widths["clips"] + widths["sentence"])
         model.aids["order"] = OrderDiscriminator(widths["clips"])
 
-    def examples(self, step: Step) -> Examples:
+    def losses(self, model: Model, step: Step) -> Outcome:
         pseudo, moved = shuffle(step.videos, step.rng.random(len(step.videos.lengths)))
         batch = step.batch(step.videos)
         both = _stacked(batch, step.batch(pseudo))  # one pass has half the overhead of two
-        return batch, both, on(batch.clips.device, moved)
-
-    def losses(self, model: Model, step: Step) -> Outcome:
-        batch, both, moved = step.examples(self)
         encoding = model.encoder(both)
         output = model.head(Encoding.of(**{name: x[: len(moved)] for name, x in encoding.tensors().items()}))
         mask, gates = encoding.mask, encoding.gate[..., 0]
@@ -100,7 +96,7 @@ class Shuffle(Method):
         divergence = moment_divergence(gates.chunk(2), list(zip(first.chunk(2), last.chunk(2), strict=True)))
         verdicts = model.aids["order"](encoding.extras["ungated"], mask, first, last)
         # A pseudo video whose moment stayed put is a real one.
-        is_pseudo = F.pad(moved.long(), (len(moved), 0))
+        is_pseudo = F.pad(on(mask.device, moved).long(), (len(moved), 0))
         losses = {
             "own": model.head.loss(output, batch),
             "match": self.match_weight * match,

@@ -1,6 +1,5 @@
 """A data set as models meet it: clean splits, features and a vocabulary, made into batches on demand."""
 
-import math
 import os
 import zlib
 from dataclasses import dataclass, replace
@@ -10,7 +9,7 @@ from typing import Self
 import numpy as np
 import torch
 
-from vmrlib.data.annotations import GLANCE, Annotations, pad_windows
+from vmrlib.data.annotations import GLANCE, Annotations
 from vmrlib.data.features import BLANK_ROW, FeatureSource, FeatureTable
 from vmrlib.data.language import may_have_order_word
 from vmrlib.data.text import WordVectors, tokenize
@@ -32,9 +31,7 @@ from vmrlib.models.batch import (
 
 LEARNED_WORD_DIM = 64
 FEATURE_MEMORY_SHARE = 0.25  # of a GPU, for the features of all its runs together
-GPU_LENGTH_MULTIPLE = (
-    8  # a GPU plans and records its kernels afresh for each new shape, so batches are padded
-)
+GPU_LENGTH_MULTIPLE = 8  # a GPU plans its kernels afresh for each new shape
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,21 +169,15 @@ class Feeder:
             numbers, words = np.zeros_like(at), np.asarray(self.query_table.rows[at])
         distinct, spelling_of_word = np.unique(numbers, return_inverse=True)
         spellings = self._spellings[distinct]
-        windows = videos.windows
-        if multiple == 1:
-            spellings = spellings[:, : max(1, np.count_nonzero(spellings.any(axis=0)))]
-        else:
-            spellings = np.pad(spellings, ((0, -len(spellings) % multiple**2), (0, 0)))
-            windows = pad_windows(windows, 4 ** math.ceil(math.log(windows.shape[1], 4)))
         arrays = {
             "clip_mask": clip_mask,
             "words": words,
             "word_mask": word_mask,
-            "spellings": spellings,
+            "spellings": spellings[:, : max(1, np.count_nonzero(spellings.any(axis=0)))],
             "spelling_of_word": spelling_of_word.reshape(numbers.shape),
             "video": samples.first_row[index],
-            "windows": np.nan_to_num(windows),
-            "window_mask": ~np.isnan(windows[..., 0]),
+            "windows": np.nan_to_num(videos.windows),
+            "window_mask": ~np.isnan(videos.windows[..., 0]),
             "marks": videos.marks,
         }
         tensors = {name: on(self.device, array) for name, array in arrays.items()}

@@ -63,7 +63,7 @@ def in_fixed_order(device: torch.device) -> Iterator[None]:
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was = torch.get_deterministic_debug_mode()
-    torch.set_deterministic_debug_mode(os.environ.get("X_DET", "error"))
+    torch.set_deterministic_debug_mode(max(was, 1))  # a kernel with no such form warns, and still runs
     torch.utils.deterministic.fill_uninitialized_memory = False  # a check that costs a kernel for each tensor
     try:
         with torch.cuda.device(device), torch.random.fork_rng([device]):

@@ -35,7 +35,6 @@ class Schedule(Settings):
     decay: Literal["linear", "none", "step", "plateau"] = "linear"
     step_epochs: int = 15  # with "step", the rate falls tenfold this often
     precision: Precision = "auto"  # bf16 for a wide model on hardware that has it, and otherwise fp32
-    cuda_graphs: bool = True  # on a GPU, replay the steps of built-in models and methods
 
     def rate_at(self, progress: float, validation_scores: Sequence[float]) -> float:
         """The learning rate at a share of the way through, given each finished epoch's score."""

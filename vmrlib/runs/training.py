@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -16,14 +16,11 @@ from vmrlib.runs.checkpoint import Checkpoint, Curve
 from vmrlib.runs.corpus import Feeder, Samples
 from vmrlib.runs.devices import in_fixed_order
 from vmrlib.runs.prediction import Answers, predict
-from vmrlib.runs.replay import Losses, Replayed, can_replay
 from vmrlib.runs.run import Run, Schedule
 from vmrlib.spans import iou, is_hit
 
 SORTED_BATCHES = 8  # this many batches at a time are sorted by length, to keep padding small
 PREDICTION_BATCHES = 8  # prediction stores no gradients, so its batches can be up to this much larger
-
-type Learner = Callable[[Step, float], Losses]
 
 
 def fit(run: Run, feeder: Feeder, folder: Path, base_weights: Path | None) -> None:
@@ -34,9 +31,8 @@ def fit(run: Run, feeder: Feeder, folder: Path, base_weights: Path | None) -> No
         optimiser = make_optimiser(model, run.schedule)
         checkpoint = Checkpoint(folder, model, optimiser)
         curve = checkpoint.resume()
-        learn = learner(run, model, optimiser)
         while len(curve) < run.schedule.epochs:
-            losses = train_epoch(run, model, learn, feeder, curve)
+            losses = train_epoch(run, model, optimiser, feeder, curve)
             if not math.isfinite(sum(losses.values())):
                 raise VmrlibError(
                     f"Training diverged in epoch {len(curve) + 1}, at {losses}. Lower the rate."
@@ -46,12 +42,15 @@ def fit(run: Run, feeder: Feeder, folder: Path, base_weights: Path | None) -> No
         checkpoint.finish(curve)
 
 
-def train_epoch(run: Run, model: Model, learn: Learner, feeder: Feeder, curve: Curve) -> dict[str, float]:
+def train_epoch(
+    run: Run, model: Model, optimiser: torch.optim.Optimizer, feeder: Feeder, curve: Curve
+) -> dict[str, float]:
     """One pass over the training split; gives each loss term's mean."""
     schedule, samples = run.schedule, feeder.samples["train"]
     rng = np.random.default_rng([run.seed, len(curve), run.base is not None])
     torch.manual_seed(int(rng.integers(2**63)))
     scores = [row["val mIoU"] for row in curve]
+    learning = [parameter for group in optimiser.param_groups for parameter in group["params"]]
     history = defaultdict(list)
     model.train()
     for number, index in enumerate(shuffled_batches(samples, schedule.batch_size, rng)):
@@ -60,35 +59,19 @@ def train_epoch(run: Run, model: Model, learn: Learner, feeder: Feeder, curve: C
         if run.method.edited_share < 1:
             videos = videos.where(rng.random(len(index)) < run.method.edited_share, samples.videos(index))
         batch = partial(feeder.batch, run.model, "train", index)
-        step = Step(videos, batch, samples.has_order_word[index], progress, rng)
-        for name, loss in learn(step, schedule.rate_at(progress, scores)).items():
-            history[name].append(loss)
-    return {f"{name} loss": torch.stack(values).mean().item() for name, values in history.items()}
-
-
-def learner(run: Run, model: Model, optimiser: torch.optim.Optimizer) -> Learner:
-    """One step of gradient descent, at a given learning rate."""
-    learning = [parameter for group in optimiser.param_groups for parameter in group["params"]]
-
-    def descend(step: Step) -> Losses:
+        losses, _ = run.method.losses(
+            model, Step(videos, batch, samples.has_order_word[index], progress, rng)
+        )
         optimiser.zero_grad()
-        losses, _ = run.method.losses(model, step)
         torch.stack(list(losses.values())).sum().backward()
-        if run.schedule.max_gradient_norm:
-            torch.nn.utils.clip_grad_norm_(learning, run.schedule.max_gradient_norm, foreach=True)
-        optimiser.step()
-        return {name: loss.detach() for name, loss in losses.items()}
-
-    replayed = learning[0].is_cuda and run.schedule.cuda_graphs and can_replay(model, run.method)
-    take = Replayed(descend, run.method) if replayed else descend
-
-    def learn(step: Step, rate: float) -> Losses:
+        if schedule.max_gradient_norm:
+            torch.nn.utils.clip_grad_norm_(learning, schedule.max_gradient_norm, foreach=True)
         for group in optimiser.param_groups:
-            # On a GPU the rate is a tensor, so that a replayed step reads each new value.
-            group["lr"] = group["lr"].fill_(rate) if learning[0].is_cuda else rate
-        return take(step)
-
-    return learn
+            group["lr"] = schedule.rate_at(progress, scores)
+        optimiser.step()
+        for name, loss in losses.items():
+            history[name].append(loss.detach())
+    return {f"{name} loss": torch.stack(values).mean().item() for name, values in history.items()}
 
 
 def validate(run: Run, model: Model, feeder: Feeder) -> dict[str, float]:
@@ -113,8 +96,4 @@ def make_optimiser(model: Model, schedule: Schedule) -> torch.optim.Optimizer:
         {"params": [p for p in learning if p.ndim <= 1], "weight_decay": 0.0},
     ]
     decoupled = schedule.optimiser == "adamw"
-    on_gpu = learning[0].is_cuda
-    rate = learning[0].new_tensor(schedule.rate) if on_gpu else schedule.rate
-    return torch.optim.Adam(
-        groups, rate, eps=schedule.epsilon, decoupled_weight_decay=decoupled, fused=True, capturable=on_gpu
-    )
+    return torch.optim.Adam(groups, eps=schedule.epsilon, decoupled_weight_decay=decoupled, fused=True)
