@@ -112,7 +112,7 @@ def _edited_queries(
     size = max(1, BATCH_CLIPS // samples.lengths.max())
     with Progress(len(samples), "writing") as progress:
         for index in np.split(np.arange(len(samples)), range(size, len(samples), size)):
-            progress.update_to(index[0])
+            progress.update_to(int(index[0]))
             before, after = samples.videos(index), edit.videos(samples, index, draws[index])
             had, has = (np.isfinite(videos.windows[..., 0]) for videos in (before, after))
             counts["unwarpable"] += int((~is_warpable(before)).sum())
