@@ -1,5 +1,5 @@
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,8 @@ from safetensors.torch import load_file
 from scipy.stats import entropy
 from toys import CPU, DEVICES, UNIFORM, batch_of, small, step_on, toy_corpus, toy_run
 
-from vmrlib.methods import DEA, METHODS, Diversified, Shuffle
+from vmrlib.errors import VmrlibError
+from vmrlib.methods import DEA, METHODS, Diversified, Outcome, Plain, Shuffle
 from vmrlib.methods.dea import batch_fair_loss, fair_loss
 from vmrlib.methods.diversified import divergence_loss, domain_loss
 from vmrlib.methods.shuffle import moment_divergence
@@ -206,3 +207,29 @@ def test_order_words_are_noticed(feeder):
     samples = feeder.samples["train"]
     said = np.array([" then " in f" {query} " or "again" in query for query in samples.annotations.query])
     assert said.any() and samples.has_order_word[said].all() and not samples.has_order_word.all()
+
+
+@dataclass(frozen=True)
+class Doubled(Plain):
+    def losses(self, model, step):
+        losses, output = super().losses(model, step)
+        return Outcome({"doubled": 2 * losses["own"]}, output)
+
+
+def test_dea_needs_a_base_and_keeps_the_loss_that_it_is_given():
+    with pytest.raises(VmrlibError, match="continues a trained model"):
+        toy_run(method=DEA())
+    usual = toy_run().then(DEA(), UNIFORM)
+    feeder = usual.corpus.load(CPU)
+    for run in toy_run().then(DEA(inner=Doubled()), UNIFORM), replace(usual, method=DEA(inner=Doubled())):
+        assert run_digest(run).hex != run_digest(usual).hex
+        losses, _ = run.method.losses(run.build(feeder.inputs), step_on(feeder, run.model))
+        assert set(losses) == {"doubled", "fair"}
+
+
+def test_dea_takes_its_bases_loss_and_refuses_one_whose_parts_the_base_lacks():
+    shuffled = toy_run(method=Shuffle()).then(DEA(), UNIFORM)
+    assert shuffled.method.inner == shuffled.then(DEA(), UNIFORM).method.inner == Shuffle()
+    assert shuffled.encoder_passes == 2 + 2 * 2  # two videos in the base, then two through two encoders
+    with pytest.raises(VmrlibError, match="Shuffle adds to the model"):
+        toy_run().then(DEA(inner=Shuffle()), UNIFORM)
