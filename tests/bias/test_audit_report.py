@@ -119,14 +119,14 @@ def test_edges_go_up_and_several_windows_stand_apart():
         return {name: "".join(test.video[rows]) for name, rows in masks.items() if rows.any()}
 
     apart = {"several moments": "c", "no valid moment": "d"}
-    assert members(groups.by_position(test)) == {"20-40%": "a", "80-100%": "b", **apart}
-    assert members(groups.by_length(test)) == {"20-30%": "a", "30-50%": "b", **apart}
+    assert members(groups.masks(test)["by_position"]) == {"20-40%": "a", "80-100%": "b", **apart}
+    assert members(groups.masks(test)["by_length"]) == {"20-30%": "a", "30-50%": "b", **apart}
 
 
 @given(st.lists(st.lists(st.floats(-5, 40), min_size=4, max_size=4), min_size=1, max_size=8))
 def test_every_query_is_in_one_group(times):
     test = table(*((1, "sit", np.reshape(row, (2, 2))) for row in times))
-    for masks in (groups.by_position(test), groups.by_length(test)):
+    for masks in groups.masks(test).values():
         assert (sum(masks.values()) == 1).all()
 
 
@@ -217,7 +217,7 @@ print(json.dumps(found | {"torch": "torch" in sys.modules}, allow_nan=False))"""
 def test_a_report_never_replaces_an_input(write, tmp_path, role):
     kept, link = write(TABLE, "a.html"), tmp_path / "link"
     link.symlink_to(kept)
-    with pytest.raises(VmrlibError, match="one of the input files"):
+    with pytest.raises(VmrlibError, match="not an earlier report"):
         audit(**{"train": write(TABLE), "test": write(TABLE), role: link}, report=kept)
     assert kept.read_text() == TABLE
 
@@ -265,6 +265,7 @@ def test_order_is_a_leak_and_is_kept_out_of_the_margin():
     assert result["margin"]["R1@0.5"]["margin"] == 50 and result["blind_missed"]["queries"] == 300
     assert "a guess scores 100.0: a leak" in result.answers["guessing"]
     assert result["leak"]["twins"] > 40 and "sees the queries' order" in result.answers["video"]
+    assert result.answers["video"].startswith("It uses the video, or else the order of the queries.")
 
 
 def test_without_predictions_it_says_what_to_conclude():

@@ -9,7 +9,7 @@ import pytest
 
 from vmrlib.bias.audit import audit
 from vmrlib.bias.share import from_control, from_twins, twins
-from vmrlib.bias.wrong_video import on_videos, write_wrong_video, wrong_videos
+from vmrlib.bias.wrong_video import on_videos, wrong_videos
 from vmrlib.cli import main
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.catalog import RELEASES
@@ -125,15 +125,20 @@ def audited(write):
     return run
 
 
-@pytest.mark.parametrize("seed", [0, 5])
-def test_a_control_is_read_whatever_its_seed(audited, tmp_path, seed):
-    rows = wrong_videos(audited.test, seed)[0]
-    wrong, spans_s = on_videos(audited.test, rows), audited.test.windows_s[rows]
+@pytest.mark.parametrize("named", [True, False])
+def test_a_control_is_read_with_or_without_its_videos(audited, named):
+    rows = wrong_videos(audited.test)[0]
+    result = audited(lines(on_videos(audited.test, rows), audited.test.windows_s[rows], named))
     same_place = np.isclose(audited.test.fractions, audited.test.fractions[rows])[:, 0, 0]
-    truth = write_wrong_video(audited.test, tmp_path / "new", seed=seed).out / "annotations.jsonl"
-    for result in audited(lines(wrong, spans_s, True)), audited(lines(wrong, spans_s), control_truth=truth):
-        assert result["video_share"]["other_video"] == pytest.approx(100 * same_place.mean())
-        assert result.answers["video"].startswith("It uses the video.") and not result["commands"]
+    assert result["video_share"]["other_video"] == pytest.approx(100 * same_place.mean())
+    assert result.answers["video"].startswith("It uses the video.") and not result["commands"]
+
+
+def test_a_control_may_name_wrong_videos_of_its_own_choice(audited):
+    by_length = np.argsort(audited.test.duration_s, kind="stable")
+    rows = np.roll(by_length, 2)[np.argsort(by_length)]
+    result = audited(lines(on_videos(audited.test, rows), audited.test.windows_s[rows], named=True))
+    assert result["control"]["confirmed"] and covers(result.video_share, 75)
 
 
 def test_answers_on_the_right_videos_are_no_control(audited, tmp_path):
@@ -142,12 +147,27 @@ def test_answers_on_the_right_videos_are_no_control(audited, tmp_path):
         audited(lines(test, test.windows_s, True))
     with pytest.raises(VmrlibError, match="fits the right videos too well"):  # a rerun, known by its twins
         audited(lines(test, test.windows_s + 0.01))
-    unique = replace(test, query=np.array([f"s{row}" for row in range(len(test))], dtype=object))
-    with pytest.raises(VmrlibError, match="fits the right videos too well"):  # a copy that beats guessing
-        audited(lines(test, test.windows_s), unique)
     with pytest.raises(VmrlibError, match="is the predictions themselves"):
         audit(train=test, test=test, predictions=tmp_path / "own.jsonl", control=tmp_path / "own.jsonl")
-    assert "check that it was really made" in audited(lines(test, test.windows_s + 0.01), unique).answer
+
+
+def test_a_control_that_may_be_honest_is_doubted_and_not_refused(audited):
+    # Without twins or video names, a strong blind model's control and a copy of the predictions are one file.
+    test = replace(audited.test, query=np.array([f"s{row}" for row in range(300)], dtype=object))
+    said = audited(lines(test, test.windows_s), test).answers["video"]
+    assert said.startswith("This control cannot settle") and "check that it was really made" in said
+    wrong = on_videos(test, wrong_videos(test)[0])
+    assert audited(lines(wrong, test.windows_s, True), test).answers["video"].startswith("None of its score")
+
+
+def test_the_control_of_a_blind_reader_of_the_order_is_not_refused(write):
+    def story(prefix):
+        videos = [f"{prefix}{row // 2}" for row in range(600)]
+        return Annotations.of(videos, [32] * 600, [[0, 4], [28, 32]] * 300, ["sit"] * 600)
+
+    test = story("v")
+    own, control = (write(lines(test, test.windows_s), name) for name in "ab")
+    assert audit(train=story("t"), test=test, predictions=own, control=control).video_share.lost == 0
 
 
 def test_answers_to_another_split_are_no_control(audited):

@@ -30,8 +30,7 @@ def test_a_video_with_the_same_event_is_passed_over():
 def test_clips_of_one_upload_are_not_exchanged():
     videos = ["x_60.0_210.0", "x_210.0_360.0", "y_60.0_210.0", "y_360.0_510.0"]
     test = Annotations.of(videos, [150] * 4, [[0, 5]] * 4, ["sit", "run", "eat", "hop"])
-    for seed in range(5):
-        assert [name[0] for name in test.video[wrong_videos(test, seed)[0]]] == list("yyxx")
+    assert [name[0] for name in test.video[wrong_videos(test)[0]]] == list("yyxx")
 
 
 def test_whole_videos_change_places_whatever_the_order_of_rows():
@@ -43,7 +42,13 @@ def test_whole_videos_change_places_whatever_the_order_of_rows():
     assert np.quantile(length_gap(test.duration_s, test.duration_s[rows]), 0.9) < 0.05
     backwards = test[::-1]
     assert pairs == set(zip(backwards.video, backwards.video[wrong_videos(backwards)[0]], strict=True))
-    assert (wrong_videos(test, seed=1)[0] != rows).any()
+
+
+def test_a_seed_changes_nothing_and_says_so(tmp_path, caplog):
+    test = generate(videos=200).test
+    first, second = (write_wrong_video(test, tmp_path / str(seed), seed=seed).out for seed in (0, 5))
+    assert rows_of(first / "annotations.jsonl") == rows_of(second / "annotations.jsonl")
+    assert caplog.text.count("seed is not used") == 1
 
 
 def test_the_files_worked_by_hand(write, tmp_path):

@@ -1,6 +1,7 @@
 """Baselines that never see the video. Each gives one span a test query, (n, 2) in seconds."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import count, pairwise
 
@@ -95,14 +96,19 @@ def term_matrix(split: Annotations, names: list[str]) -> sparse.csr_array:
 
 @lru_cache(maxsize=3)
 def _every_term(queries: tuple[str, ...]) -> tuple[sparse.csr_array, dict[str, int]]:
-    """A column for each term, then an empty one. Cached, since several guesses read the same queries."""
+    """Cached, since several guesses read the same queries."""
+    return holdings(map(_terms, queries))
+
+
+def holdings(rows: Iterable[Iterable[str]]) -> tuple[sparse.csr_array, dict[str, int]]:
+    """Which terms each row holds, with a column for each term and then an empty one; and their columns."""
     numbers: dict[str, int] = defaultdict(count().__next__)
     columns, row_starts = [], [0]
-    for query in queries:
-        columns += [numbers[term] for term in dict.fromkeys(_terms(query))]
+    for terms in rows:
+        columns += [numbers[term] for term in dict.fromkeys(terms)]
         row_starts.append(len(columns))
-    x = sparse.csr_array((np.ones(len(columns)), columns, row_starts), (len(queries), len(numbers) + 1))
-    return x, dict(numbers)
+    shape = len(row_starts) - 1, len(numbers) + 1
+    return sparse.csr_array((np.ones(len(columns)), columns, row_starts), shape), dict(numbers)
 
 
 def blind_predictions(train: Annotations, test: Annotations) -> dict[str, np.ndarray]:

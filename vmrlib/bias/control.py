@@ -3,52 +3,41 @@
 Answers made on the right videos, or on another split, would pass for a finding about the model.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from vmrlib.bias.share import VideoShare, from_control, from_twins
+from vmrlib.bias.findings import Audit, Control
+from vmrlib.bias.share import from_control, from_twins, spans_of
 from vmrlib.bias.wrong_video import NEAR_LENGTH, length_gap, on_videos, wrong_videos
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.parsing import bare_video, read_texts
 from vmrlib.data.predictions import Predictions, read_predictions
-from vmrlib.data.readers import PathLike, read_annotations
+from vmrlib.data.readers import PathLike
 from vmrlib.data.records import read_records
 from vmrlib.data.text import tokenize
 from vmrlib.errors import VmrlibError
-from vmrlib.evaluation import Evaluation, evaluate
+from vmrlib.evaluation import evaluate
 
 _RERUN = "--control takes the model's answers on the test that `generate --protocol wrong-video` writes"
 MOSTLY = 0.9  # the share of equal answers that marks two files as one run
 MORE_LATE = 0.1  # the further share of answers after the video's end that marks another split or unit
 
 
-@dataclass(frozen=True, eq=False)
-class Control:
-    """What the answers on wrong videos show."""
-
-    share: VideoShare
-    notes: list[str]  # on broken answers
-    confirmed: bool  # whether the file names the wrong videos, and so was surely made on them
-
-
-def read_control(
+def with_control(
+    audit: Audit,
+    predictions: object,
     control: PathLike | Predictions,
-    test: Annotations,
-    model: Evaluation,
-    *,
-    beats_guessing: bool = False,
-    truth: PathLike | None = None,
     unit: str | None = None,
     fps: float | None = None,
-) -> Control:
-    """Set `control` against `model`, both for the whole split `test`.
-
-    `truth` is the wrong-video test's annotations.jsonl. Without it, each query's wrong video is the one that
-    its answer names, or else the one that seed 0 gives it.
-    """
+) -> Audit:
+    """The audit of `predictions`, with its video's share taken from `control`."""
+    test, model = audit.references.test, audit.model
+    assert model
     name = "The control" if isinstance(control, Predictions) else str(control)
+    if isinstance(predictions, PathLike) and Path(name).resolve() == Path(predictions).resolve():
+        raise VmrlibError(f"{name} is the predictions themselves; {_RERUN}.")
 
     def read(*splits: Annotations) -> Predictions | VmrlibError:
         if isinstance(control, Predictions):
@@ -58,10 +47,8 @@ def read_control(
         except VmrlibError as error:
             return read(*splits[1:]) if splits[1:] else error
 
-    wrong = on_videos(test, wrong_videos(test)[0]) if truth is None else _written(Path(truth), test)
+    wrong = on_videos(test, wrong_videos(test)[0])
     named = None if isinstance(control, Predictions) else _named(Path(control), test, wrong)
-    if named is not None and truth is not None and (named.video != wrong.video).any():
-        raise VmrlibError(f"{name} names other videos than {truth} does.")
     wrong = wrong if named is None else named
     # Answers may carry their labels, which are scaled to the new video in annotations.jsonl alone.
     answers = read(wrong, replace(wrong, windows_s=test.fractions * wrong.duration_s[:, None, None]))
@@ -69,10 +56,7 @@ def read_control(
     if isinstance(answers, VmrlibError):
         if isinstance(on_right, Predictions):
             raise VmrlibError(f"{name} names each query's own video; {_RERUN}.")
-        raise VmrlibError(
-            f"{answers} (read as a control). {_RERUN} for this split; if that had a --seed, add "
-            "--control-truth DIR/annotations.jsonl."
-        )
+        raise VmrlibError(f"{answers} (read as a control). {_RERUN} for this split.")
     if len(answers.spans_s) != len(test):
         raise VmrlibError(f"{name} has {len(answers.spans_s):,} answers for {len(test):,} queries.")
     if answers.answered is not None and (missing := (model.rows & ~answers.answered).sum()):
@@ -89,19 +73,14 @@ def read_control(
     share = from_control(model.truth, own_s, wrong, other_s)
     if isinstance(on_right, Predictions):
         right_s = spans_of(on_right[model.rows])
-        repeated = _equal(right_s, own_s) > MOSTLY
         # Ids made of a video and a number fit either test, though not with the same queries.
-        misread = repeated and _equal(right_s, other_s) < MOSTLY
-        if misread or (not share.shown and ((repeated and beats_guessing) or _watched(model.truth, right_s))):
+        misread = _equal(right_s, own_s) > MOSTLY > _equal(right_s, other_s)
+        if misread or (not share.shown and _watched(audit, right_s)):
             raise VmrlibError(
                 f"{name} fits the right videos too well to have been made without them; {_RERUN}. If it "
                 "was, give each answer the `vid` that it was made on."
             )
-    return Control(share, scored.notes, not isinstance(on_right, Predictions))
-
-
-def spans_of(predictions: Predictions) -> np.ndarray:
-    return np.reshape(predictions.spans_s, (len(predictions.spans_s), -1, 2))
+    return replace(audit, control=Control(share, scored.notes, not isinstance(on_right, Predictions)))
 
 
 def _equal(first_s: np.ndarray, second_s: np.ndarray) -> float:
@@ -109,23 +88,15 @@ def _equal(first_s: np.ndarray, second_s: np.ndarray) -> float:
     return float(np.isclose(first_s[:, 0], second_s[:, 0], equal_nan=True).all(axis=1).mean())
 
 
-def _watched(test: Annotations, spans_s: np.ndarray) -> bool:
-    """Whether twins show, by twice the usual margin, that these answers depend on the right videos."""
-    found = from_twins(test, spans_s)
-    return found is not None and found.interval is not None and found.interval[0] > abs(found.lost) / 2
-
-
-def _written(path: Path, test: Annotations) -> Annotations:
-    written = read_annotations(path)
-    same = np.array_equal(written.query, test.query) and set(written.video) <= set(test.video)
-    if not same or (written.video == test.video).any():
-        raise VmrlibError(f"{path} is not a wrong-video test of this split.")
-    row_of = {video: row for row, video in enumerate(test.video)}
-    return on_videos(test, np.array([row_of[video] for video in written.video]))
+def _watched(audit: Audit, spans_s: np.ndarray) -> bool:
+    """Whether twins show that these answers saw the right videos, beyond doubt and beyond any leak."""
+    found = from_twins(audit.test, spans_s)
+    floor = max(found.lost / 2, audit.leak["twins"] or 0) if found else 0
+    return bool(found and found.interval and found.interval[0] > floor)
 
 
 def _named(path: Path, test: Annotations, usual: Annotations) -> Annotations | None:
-    """The test on the videos that the answers name beside our ids; None if they do not."""
+    """The test on the videos that a file names beside our ids; None if they do not."""
     row_of_id = {qid: row for row, qid in enumerate(test.qid)}
     row_of_video = {bare_video(video): row for row, video in enumerate(test.video)}
     row_of_video |= {video: row for row, video in enumerate(test.video)}

@@ -10,10 +10,9 @@ import numpy as np
 
 from vmrlib.bias import groups, wording
 from vmrlib.bias.blind import ORACLE, hits
-from vmrlib.bias.control import Control, spans_of
 from vmrlib.bias.ratio import BiasRatio, bias_ratio
 from vmrlib.bias.references import LEAK, MAIN_METRIC, References, headline
-from vmrlib.bias.share import VideoShare, from_twins
+from vmrlib.bias.share import VideoShare, from_twins, spans_of
 from vmrlib.bias.words import biased_words
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.readers import dirt
@@ -28,6 +27,15 @@ def trusted_interval(values: np.ndarray, videos: np.ndarray) -> list[float] | No
 
 
 @dataclass(frozen=True, eq=False)
+class Control:
+    """What the answers on wrong videos show."""
+
+    share: VideoShare
+    notes: list[str]  # on broken answers
+    confirmed: bool  # whether the file names the wrong videos, and so was surely made on them
+
+
+@dataclass(frozen=True, eq=False)
 class Audit:
     """Figures in per cent. Index it like the JSON that the command prints: `result["bias_ratio"]`."""
 
@@ -38,10 +46,6 @@ class Audit:
     control: Control | None = None
     candidates: str = "all"
     commands: Sequence[str] = ()  # that would measure the video's share by a control
-
-    @property
-    def title(self) -> str:
-        return self.references.title
 
     @property
     def rests_on(self) -> str:
@@ -169,23 +173,8 @@ class Audit:
         }
 
     @cached_property
-    def breakdowns(self) -> dict[str, dict[str, dict[str, Any]]]:
-        """The model's R1@0.5 and the best rival's, `by_position` and `by_length` of the moment."""
-        if self.model is None:
-            return {}
-        model, blind = (found.per_query[MAIN_METRIC] for found in (self.model, self.blind[self.best_rival()]))
-        return {
-            "by_position": groups.compare(model, blind, self.test.video, groups.by_position(self.test)),
-            "by_length": groups.compare(model, blind, self.test.video, groups.by_length(self.test)),
-        }
-
-    @cached_property
     def biased_words(self) -> list[dict[str, Any]]:
         return biased_words(self.train, self.test)
-
-    @cached_property
-    def dirt(self) -> dict[str, dict[str, int]]:
-        return {"train": dirt(self.train), "test": dirt(self.test)}
 
     @cached_property
     def main(self) -> dict[str, Any]:
@@ -200,8 +189,11 @@ class Audit:
             "commands": list(self.commands) if self.model and not self.control else [],
             "queries": {"train": len(self.train), "test": len(self.test)},
             "videos": {"train": len(set(self.train.video)), "test": len(set(self.test.video))},
+            "shared_videos": len(self.shared),
         }
-        return found | ({"model": self.model.as_dict(), "margin": self.margins} if self.model else {})
+        if self.model:
+            found |= {"model": self.model.as_dict(), "margin": self.margins}
+        return found
 
     @property
     def answers(self) -> dict[str, str]:
@@ -213,24 +205,26 @@ class Audit:
         """The three answers as one paragraph."""
         return " ".join(self.answers.values())
 
+    @cached_property
+    def _figures(self) -> dict[str, Any]:
+        found = self.ratio.as_dict() | {"candidates": self.candidates} | self.main
+        found["biased_words"] = self.biased_words
+        found["dirt"] = {"train": dirt(self.train), "test": dirt(self.test)}
+        if self.model:
+            model, blind = (one.per_query[MAIN_METRIC] for one in (self.model, self.blind[self.best_rival()]))
+            found["blind_missed"] = self.blind_missed
+            for key, masks in groups.masks(self.test).items():
+                found[key] = groups.compare(model, blind, self.test.video, masks)
+        return found
+
     def as_dict(self) -> dict[str, Any]:
-        found = {
-            "answer": self.answer,
-            "answers": self.answers,
-            **self.ratio.as_dict(),
-            "candidates": self.candidates,
-            **self.main,
-            "biased_words": self.biased_words,
-            "dirt": self.dirt,
-            "shared_videos": len(self.shared),
-        }
-        return found | ({"blind_missed": self.blind_missed} if self.model else {}) | self.breakdowns
+        return {"answer": self.answer, "answers": self.answers, **self._figures}
 
     def __getitem__(self, key: str) -> Any:
         return self.as_dict()[key]
 
     def __repr__(self) -> str:
-        return wording.terminal(self.title, self.as_dict())
+        return wording.terminal(self.references.title, self.as_dict())
 
 
 def _scores(result: Evaluation) -> dict[str, Any]:

@@ -12,25 +12,21 @@ POSITION_EDGES_PERCENT = (0, 20, 40, 60, 80, 100)
 LENGTH_EDGES_PERCENT = (0, 10, 20, 30, 50, 100)
 
 
-def by_position(test: Annotations) -> dict[str, np.ndarray]:
-    """Masks of the queries, by where the centre of the moment falls in its video."""
-    return _binned(test, test.fractions.mean(axis=2), POSITION_EDGES_PERCENT)
+def masks(test: Annotations) -> dict[str, dict[str, np.ndarray]]:
+    """Masks of the queries, by where the moment's centre falls in its video, and by its share of it."""
+    return {
+        "by_position": _binned(test, test.fractions.mean(axis=2), POSITION_EDGES_PERCENT),
+        "by_length": _binned(test, np.diff(test.fractions)[..., 0], LENGTH_EDGES_PERCENT),
+    }
 
 
-def by_length(test: Annotations) -> dict[str, np.ndarray]:
-    """Masks of the queries, by how much of its video the moment covers."""
-    return _binned(test, np.diff(test.fractions)[..., 0], LENGTH_EDGES_PERCENT)
-
-
-def _binned(
-    test: Annotations, fractions: np.ndarray, edges_percent: tuple[int, ...]
-) -> dict[str, np.ndarray]:
+def _binned(test: Annotations, fractions: np.ndarray, edges: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Each query is in one group. One with several windows has no one position or length, so stands apart."""
     usable = np.diff(test.fractions)[..., 0] > 0
     windows = usable.sum(axis=1)
     # Rounded, so that a value on an edge always goes to the bin above.
-    bins = np.digitize(np.round(100 * fractions.sum(axis=1, where=usable), 6), edges_percent[1:-1])
-    names = [f"{low}-{high}%" for low, high in pairwise(edges_percent)]
+    bins = np.digitize(np.round(100 * fractions.sum(axis=1, where=usable), 6), edges[1:-1])
+    names = [f"{low}-{high}%" for low, high in pairwise(edges)]
     groups = {name: (windows == 1) & (bins == number) for number, name in enumerate(names)}
     return groups | {"several moments": windows > 1, "no valid moment": windows == 0}
 

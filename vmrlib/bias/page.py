@@ -26,7 +26,7 @@ _COLOURS = colormaps["YlGnBu"]  # pale where there is nothing, which suits print
 
 def render(audit: Audit, files: Mapping[str, str]) -> str:
     """The page. `files` names what was read, by role. Users' text is escaped, and enters no image."""
-    splits = {"train": audit.train, "test": audit.test}
+    splits = {"Training": audit.train, "Test": audit.test}
     densities = {
         "Training moments": density(audit.train.moments),
         "Test moments": density(audit.test.moments),
@@ -45,17 +45,17 @@ def render(audit: Audit, files: Mapping[str, str]) -> str:
         "score": lambda value: f"{value:z.1f}".replace("-", "−"),
         "signed": lambda value: f"{value:+z.1f}".replace("-", "−"),
     }
+    pages.tests["nan"] = np.isnan
     found = audit.as_dict()
     return pages.get_template("page.html.jinja").render(
         found,
-        questions=wording.QUESTIONS,
-        guesses=wording.GUESSES,
-        warnings=wording.warnings(found),
+        found=found,
+        wording=wording,
         audit=audit,
         files=files,
         densities={title: _density_image(probabilities) for title, probabilities in densities.items()},
         colour_bar=_png(np.linspace(0, 1, 64)[None]),
-        examples={name: _dirt_examples(split) for name, split in splits.items()},
+        examples=[(name, split, _dirt_examples(split)) for name, split in splits.items()],
         metrics=HEADLINE_METRICS,
         min_videos=MIN_VIDEOS,
         version=VERSION,
@@ -73,19 +73,8 @@ def _png(fractions: np.ndarray) -> str:
     return "data:image/png;base64," + base64.b64encode(content.getvalue()).decode()
 
 
-def _dirt_examples(split: Annotations) -> dict[str, list[dict[str, Any]]]:
+def _dirt_examples(split: Annotations) -> dict[str, np.ndarray]:
     """Rows with each kind of fault, furthest past their video first: many overshoot only by rounding."""
     overshoot_s = np.fmax.reduce(split.windows_s[..., 1] - split.duration_s[:, None], axis=1, initial=0)
     order = np.argsort(-overshoot_s, kind="stable")
-    return {
-        kind: [
-            {
-                "video": split.video[row],
-                "query": split.query[row],
-                "duration_s": split.duration_s[row],
-                "windows_s": [window for window in split.windows_s[row] if not np.isnan(window[0])],
-            }
-            for row in order[rows[order]][:EXAMPLES]
-        ]
-        for kind, rows in dirty_rows(split).items()
-    }
+    return {kind: order[rows[order]][:EXAMPLES] for kind, rows in dirty_rows(split).items()}

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from vmrlib.data.annotations import Annotations, Dataset
 from vmrlib.data.catalog import DATASETS, load_dataset, load_split, reannotations
 from vmrlib.data.predictions import Predictions
 from vmrlib.data.readers import PathLike, read_annotations
-from vmrlib.data.sources import CATALOG, fetch
+from vmrlib.data.sources import CATALOG
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import Evaluation, evaluate
 from vmrlib.metrics import HEADLINE_METRICS, interval, per_query
@@ -33,7 +32,6 @@ class References:
     rests_on: str
     val: Annotations | None = None
     benchmark: str | None = None  # its name in the catalogue
-    files: dict[str, list[Path]] = field(default_factory=dict)  # by the option that names them
 
     @cached_property
     def guesses(self) -> dict[str, dict[str, np.ndarray]]:
@@ -90,37 +88,21 @@ def references(
     durations: Sequence[PathLike] | PathLike = (),
 ) -> References:
     """Read a data set with its main test split, or `train` and `test` of the user's own."""
-    lengths = [Path(file) for file in ([durations] if isinstance(durations, PathLike) else durations)]
-    if dataset is not None and train is None and test is None and not lengths:
-        found = _named(dataset)
+    if dataset is not None and train is None and test is None and not durations:
+        # A `Dataset` may have been resplit, so that the catalogue no longer applies to it.
+        name, data = (None, dataset) if isinstance(dataset, Dataset) else (dataset, _needed_splits(dataset))
+        val = None if "val" in data.test_splits else data.splits.get("val")
+        rests_on = "generated annotations" if data.generated else "real annotations"
+        found = References(f"{data.title}, {data.test_splits[0]}", data.train, data.test, rests_on, val, name)
     elif dataset is None and train is not None and test is not None:
-        given = {"train": train, "test": test}
-        train, test = (
-            s if isinstance(s, Annotations) else read_annotations(s, lengths) for s in given.values()
-        )
-        files = {option: [Path(file)] for option, file in given.items() if isinstance(file, PathLike)}
-        found = References(
-            "Your annotations", train, test, "your annotations", files=files | {"durations": lengths}
-        )
+        own = [s if isinstance(s, Annotations) else read_annotations(s, durations) for s in (train, test)]
+        found = References("Your annotations", own[0], own[1], "your annotations")
     else:
         raise VmrlibError("give either --dataset alone, or both --train and --test with any --durations")
-    for name, split in (("training", found.train), ("test", found.test)):
+    for role, split in (("training", found.train), ("test", found.test)):
         if not len(split.moments):
-            raise VmrlibError(f"no {name} moment lies inside its video; check the times and the durations")
+            raise VmrlibError(f"no {role} moment lies inside its video; check the times and the durations")
     return found
-
-
-def _named(dataset: str | Dataset) -> References:
-    data = dataset if isinstance(dataset, Dataset) else _needed_splits(dataset)
-    split = data.test_splits[0]
-    val = None if "val" in data.test_splits else data.splits.get("val")
-    rests_on = "generated annotations" if data.generated else "real annotations"
-    found = References(f"{data.title}, {split}", data.train, data.test, rests_on, val)
-    if isinstance(dataset, Dataset):  # which may have been resplit, so that the catalogue no longer applies
-        return found
-    names = {"test": [DATASETS[dataset].files[split]], "durations": DATASETS[dataset].durations}
-    files = {option: [fetch(dataset, name) for name in listed] for option, listed in names.items()}
-    return replace(found, benchmark=dataset, files=files)
 
 
 def _needed_splits(name: str) -> Dataset:

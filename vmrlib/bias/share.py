@@ -14,6 +14,7 @@ from scipy import sparse, special
 
 from vmrlib.bias.wrong_video import length_gap
 from vmrlib.data.annotations import Annotations
+from vmrlib.data.predictions import Predictions
 from vmrlib.data.text import tokenize
 from vmrlib.metrics import MIN_VIDEOS, per_query
 
@@ -52,6 +53,10 @@ class VideoShare:
             "lost": self.lost,
             "interval": self.interval and list(self.interval),
         }
+
+
+def spans_of(predictions: Predictions) -> np.ndarray:
+    return np.reshape(predictions.spans_s, (len(predictions.spans_s), -1, 2))
 
 
 def from_control(test: Annotations, own_s: np.ndarray, wrong: Annotations, other_s: np.ndarray) -> VideoShare:

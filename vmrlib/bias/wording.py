@@ -23,6 +23,11 @@ GUESSES = {
     LEAK: ("Ordered (a leak)", "also knows the query's place among its video's queries"),
     ORACLE: ("Best fixed span (an oracle)", "is the prior, chosen on the test answers themselves"),
 }
+BIASES = {
+    "data_bias": ("Data bias", "100 if test moments fall just where training moments do"),
+    "model_bias": ("Model bias", "100 if they fall just like the spans that a model can answer with"),
+    "bias_ratio": ("Bias ratio", "the mean of the two"),
+}
 WIDTH = 88
 
 type Figures = dict[str, Any]
@@ -100,23 +105,59 @@ def _video(found: Figures) -> str:
         )
     if not share["interval"]:
         return f"There are too few test videos to say whether it uses the video. {scores}."
-    (low, high), loss = share["interval"], f"a loss of {lost:z.1f} points ({_bounds(share['interval'])})"
-    if low > 0:
-        text = f"It uses the video. {scores}: {loss}, or {lost / own:.0%} of that score."
-        if share["from"] == "twins" and (credit := found["leak"]["twins"]):
-            text += (
-                f" A blind model that sees the queries' order could lose some too: ours loses {credit:.1f}."
-            )
-        return text
-    text = f"None of its score is shown to come from the video. {scores}: {loss}."
-    if share["from"] == "control" and not found["control"]["confirmed"]:
-        doubt = "was not swapped with the predictions" if high < 0 else "was really made on the wrong videos"
-        text += f" The control file names no video, so check that it {doubt}."
-    return text
+    loss = f"a loss of {lost:z.1f} points ({_bounds(share['interval'])})"
+    verdict, check = doubt(found)
+    if share["interval"][0] > 0:
+        text = f"{verdict or 'It uses the video.'} {scores}: {loss}, or {lost / own:.0%} of that score."
+    else:
+        text = f"{verdict or 'None of its score is shown to come from the video.'} {scores}: {loss}."
+    return f"{text} {check}".strip()
+
+
+def doubt(found: Figures) -> tuple[str, str]:
+    """A verdict in place of the interval's, and why the video's share may mislead. Either may be ""."""
+    share = found["video_share"]
+    if not share or not share["interval"]:
+        return "", ""
+    low, high = share["interval"]
+    if share["from"] == "twins" and low > 0 and (credit := found["leak"]["twins"]):
+        verdict = "It uses the video, or else the order of the queries." if low <= credit else ""
+        return (
+            verdict,
+            f"A blind model that sees the queries' order could lose some too: ours loses {credit:.1f}.",
+        )
+    if share["from"] == "control" and low <= 0 and not found["control"]["confirmed"]:
+        # If it beats guessing and loses nothing, it may well have been run on the right videos twice.
+        unlikely = high < 0 or found["margin"][MAIN_METRIC]["interval"][0] > 0
+        check = "was not swapped with the predictions" if high < 0 else "was really made on the wrong videos"
+        verdict = "This control cannot settle whether it uses the video." if unlikely else ""
+        return verdict, f"The control names no video, so check that it {check}, and give each answer its vid."
+    return "", ""
+
+
+def missed(found: Figures) -> str:
+    """How the model does where guessing fails."""
+    if not (rest := found["blind_missed"]):
+        return "Some fair guess finds every test moment."
+    bounds = f" ({_bounds(rest['interval'])})" if rest["interval"] else ""
+    return (
+        f"The fair guesses all miss {rest['queries']:,} of the {found['queries']['test']:,} queries. "
+        f"On those the model's {MAIN_METRIC} is {rest['model']:.1f}{bounds}. The best fixed span for those "
+        f"very queries, which is blind too, scores {rest[ORACLE]:.1f}."
+    )
 
 
 def warnings(found: Figures) -> list[str]:
-    """What could make the three answers mislead."""
+    """What could make the three answers mislead, whatever the model."""
+    notes = []
+    if found["videos"]["test"] < MIN_VIDEOS:
+        notes.append(f"With fewer than {MIN_VIDEOS} test videos, scores are rough and intervals too narrow.")
+    if shared := found["shared_videos"]:
+        notes.append(f"Videos in both splits: {shared:,}. A model can score on those by remembering.")
+    return notes
+
+
+def broken_answers(found: Figures) -> list[str]:
     control = [f"In the control: {note}" for note in (found["control"] or {}).get("notes", ())]
     return [*found.get("model", {}).get("notes", ()), *control]
 
@@ -125,13 +166,13 @@ def terminal(title: str, found: Figures) -> str:
     """The whole audit as the command prints it."""
     queries, model = found["queries"], found.get("model")
     lines = [f"{title}: {queries['train']:,} training and {queries['test']:,} test queries."]
-    lines += [textwrap.fill(note, WIDTH) for note in warnings(found)]
+    lines += [textwrap.fill(note, WIDTH) for note in (*warnings(found), *broken_answers(found))]
     for number, (key, question) in enumerate(QUESTIONS.items(), 1):
         lines += ["", f"{number}. {question}", _indented(found["answers"][key])]
     if found["commands"] and not found["video_share"]:
         lines += [f"     {command}" for command in found["commands"]]
     elif found["commands"]:
-        lines.append(_indented("Twins are the commoner sentences; --control measures every query."))
+        lines.append(_indented("Twins are the commoner sentences; a --control measures every query."))
 
     rows = {
         {LEAK: f"{LEAK} (leak)", ORACLE: f"{ORACLE} (oracle)"}.get(n, n): s for n, s in found["blind"].items()
@@ -148,24 +189,14 @@ def terminal(title: str, found: Figures) -> str:
         for metric, lead in found["margin"].items():
             bounds = bounds_in_words(lead["interval"])
             lines.append(f"{metric:<8}{lead['margin']:+7.2f} over {lead['baseline']:<12}{bounds}")
-    if missed := found.get("blind_missed"):
-        lines.append(
-            f"On the {missed['queries']:,} queries that all those guesses miss, its {MAIN_METRIC} is "
-            f"{missed['model']:.2f};\nthe best fixed span for those queries scores {missed[ORACLE]:.2f}."
-        )
+        lines.append(textwrap.fill(missed(found), WIDTH))
 
+    lines += ["", *(f"{name:<11}{found[key]:7.2f}  ({meaning})" for key, (name, meaning) in BIASES.items())]
     words = ", ".join(entry["word"] for entry in found["biased_words"])
-    lines += [
-        "",
-        f"Data bias   {found['data_bias']:6.2f}  (100: test moments fall where training ones do)",
-        f"Model bias  {found['model_bias']:6.2f}  (100: where the candidates '{found['candidates']}' do)",
-        f"Bias ratio  {found['bias_ratio']:6.2f}  (their mean)",
-        "",
-        f"Most biased words: {words or 'none found'}.",
-    ]
+    lines += ["", f"Words that give the moment away: {words or 'none found'}."]
     for name, counts in zip(("training", "test"), found["dirt"].values(), strict=True):
         lines.append(f"Dirty {name} rows: {dirt_in_words(counts) or 'none'}.")
-    return "\n".join([*lines, f"Videos in both splits: {found['shared_videos']:,}."])
+    return "\n".join(lines)
 
 
 def _indented(text: str) -> str:

@@ -2,18 +2,22 @@
 
 Whole videos change places, so a sentence keeps its id, its neighbours and its place among them. A model
 that sees no video thus has all that it had before, and whatever a model loses came from the video.
+A split has only one such test, so that an audit can tell which video each answer was made on.
 """
 
 import json
+import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
 from scipy import sparse
 
+from vmrlib.bias.blind import holdings
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.readers import PathLike, read_annotations
 from vmrlib.data.swapping import with_videos_swapped
@@ -54,17 +58,15 @@ class WrongVideoTest:
         )
 
 
-def wrong_videos(test: Annotations, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+def wrong_videos(test: Annotations) -> tuple[np.ndarray, np.ndarray]:
     """For each query, a row of the video that it gets, and whether that video has a sentence like it."""
     from scipy.optimize import linear_sum_assignment  # slow to import, and most audits do without
 
     _, first_row, video = np.unique(test.video.astype(str), return_index=True, return_inverse=True)
     if len(first_row) < 2:
         raise VmrlibError("The wrong-video test needs annotations of at least two videos.")
-    random, duration_s, words = np.random.default_rng(seed), test.duration_s[first_row], _event_words(test)
-    upload = np.unique([_CLIP_BOUNDS.sub("", name) for name in test.source[first_row]], return_inverse=True)[
-        1
-    ]
+    random, duration_s, words = np.random.default_rng(0), test.duration_s[first_row], _event_words(test)
+    upload = np.array([_CLIP_BOUNDS.sub("", name) for name in test.source[first_row]])
     by_length = np.lexsort((random.random(len(first_row)), duration_s))
     rank = np.argsort(by_length)[video]
     by_rank = np.argsort(rank, kind="stable")
@@ -79,7 +81,7 @@ def wrong_videos(test: Annotations, seed: int = 0) -> tuple[np.ndarray, np.ndarr
         cost *= np.minimum(1, 10 / np.bincount(own))[:, None]  # with many sentences, some always clash
         cost += np.log1p((length_gap(duration_s[run, None], duration_s[run]) / NEAR_LENGTH) ** 2)
         cost += 2 * SAME_EVENT_COST * (upload[run, None] == upload[run])
-        # The seed chooses among next neighbours in length, and never costs more than half a per cent of it.
+        # Chance chooses among next neighbours in length, and never costs more than half a per cent of it.
         spacing = np.median(length_gap(duration_s[run[1:]], duration_s[run[:-1]]))
         cost += (np.clip(2 * spacing, 1e-6, 0.005) / NEAR_LENGTH) ** 2 * random.random(cost.shape)
         np.fill_diagonal(cost, np.inf)
@@ -95,13 +97,8 @@ def length_gap(first_s: np.ndarray, second_s: np.ndarray) -> np.ndarray:
 
 def _event_words(test: Annotations) -> sparse.csr_array:
     """Which word stems each query has, (n, stems), leaving out words that cannot be seen in a video."""
-    sentences = [set(tokenize(query)) for query in test.query]
-    stems: dict[str, int] = {}
-    number = {word: stems.setdefault(stem(word), len(stems)) for word in set().union(*sentences)}
-    columns = [{number[word] for word in words - UNSEEN_WORDS or words} for words in sentences]
-    starts = np.cumsum([0, *map(len, columns)])
-    flat = [column for row in columns for column in row]
-    return sparse.csr_array((np.ones(len(flat)), flat, starts), (len(test), len(stems)))
+    sentences, stem_of = (set(tokenize(query)) for query in test.query), cache(stem)
+    return holdings(map(stem_of, words - UNSEEN_WORDS or words) for words in sentences)[0]
 
 
 def _event_costs(words: sparse.csr_array, video: np.ndarray) -> np.ndarray:
@@ -112,11 +109,8 @@ def _event_costs(words: sparse.csr_array, video: np.ndarray) -> np.ndarray:
     shared, counts = (words @ words.T).tocoo(), np.diff(words.indptr)
     lengths = counts[shared.row], counts[shared.col]
     costs = np.zeros((len(video), video[-1] + 1))
-    for cost, needed in (
-        (SIMILAR_EVENT_COST, np.minimum(*lengths) / 2),
-        (SAME_EVENT_COST, np.maximum(*lengths)),
-    ):
-        alike = shared.data >= needed
+    similar, same = shared.data >= np.minimum(*lengths) / 2, shared.data >= np.maximum(*lengths)
+    for cost, alike in (SIMILAR_EVENT_COST, similar), (SAME_EVENT_COST, same):
         costs[shared.row[alike], video[shared.col[alike]]] = cost
     return costs
 
@@ -137,14 +131,12 @@ def write_wrong_video(
     out = Path(out)
     if out.exists() and (not out.is_dir() or any(not file.name.startswith(".") for file in out.iterdir())):
         raise VmrlibError(f"{out} is already in use. Give a new or empty folder to write to.")
-    if seed < 0:
-        raise VmrlibError(f"--seed must be 0 or more, not {seed}.")
+    if seed:
+        logging.getLogger(__name__).warning("A split has one wrong-video test, so the seed is not used.")
     test = annotations if isinstance(annotations, Annotations) else read_annotations(annotations, durations)
-    rows, matching = wrong_videos(test, seed)
+    rows, matching = wrong_videos(test)
     wrong, copy, files = on_videos(test, rows), None, {}
-    if not isinstance(annotations, Annotations) and (
-        text := _copy(Path(annotations), test, wrong, durations)
-    ):
+    if isinstance(annotations, PathLike) and (text := _copy(Path(annotations), test, wrong, durations)):
         name = Path(annotations).name
         copy = out / (f"own-{name}" if name.lower() == ANNOTATIONS else name)
         files[copy] = text

@@ -18,7 +18,6 @@ def audit(
     candidates: Name = "all",
     predictions: OptionalFile = None,
     control: OptionalFile = None,
-    control_truth: OptionalFile = None,
     unit: Unit = None,
     fps: Rate = None,
     subset: bool = False,
@@ -35,7 +34,6 @@ def audit(
         candidates: The spans a model can answer with: all, viga-charades, viga-activitynet, ...
         predictions: A model's predictions on the test split.
         control: Its predictions on the test that `generate --protocol wrong-video` writes.
-        control_truth: That test's annotations.jsonl, if it was written with a --seed.
         unit: What the predicted times are in, if not seconds.
         fps: Frames a second, for --unit frames.
         subset: Score only the queries that the predictions have an entry for.

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from vmrlib.bias.audit import check_output, with_control, write_output
+from vmrlib.bias.audit import check_output, write_output
 from vmrlib.bias.blind import ORACLE
+from vmrlib.bias.control import with_control
 from vmrlib.bias.findings import Audit, trusted_interval
 from vmrlib.bias.references import MAIN_METRIC, references
-from vmrlib.bias.wording import GUESSES, warnings
+from vmrlib.bias.wording import GUESSES, broken_answers, doubt, warnings
 from vmrlib.commands import compare_table
 from vmrlib.data.annotations import Annotations, Dataset
 from vmrlib.data.catalog import RELEASES, Release
@@ -63,13 +64,8 @@ class Comparison:
 
     def _rows(self) -> Iterator[dict[str, Any]]:
         def row(name: str, kind: str, scores: Any) -> dict[str, Any]:
-            bounds = _bounds(MAIN_METRIC, scores["intervals"].get(MAIN_METRIC))
-            return {
-                "name": name,
-                "kind": kind,
-                **{m: scores[m] for m in ("queries", *HEADLINE_METRICS)},
-                **bounds,
-            }
+            found = {"name": name, "kind": kind} | {m: scores[m] for m in ("queries", *HEADLINE_METRICS)}
+            return found | _figure(MAIN_METRIC, scores[MAIN_METRIC], scores["intervals"].get(MAIN_METRIC))
 
         first = self._first
         for name, guess in first.blind.items():
@@ -79,15 +75,15 @@ class Comparison:
             yield row("Another person", "people", first.people)
         for name, audit in self.audits.items():
             lead, found = audit.margins[MAIN_METRIC], row(name, "model", audit.model)
-            found |= {"margin": lead["margin"], **_bounds("margin", lead["interval"])}
+            found |= _figure("margin", lead["margin"], lead["interval"])
             if name != self.best:
                 gap = self.difference(name, self.best)
-                found |= {"to_best": gap["difference"], **_bounds("to_best", gap["interval"])}
+                found |= _figure("to_best", gap["difference"], gap["interval"])
             if share := audit.video_share:
-                found |= {"lost": share.lost, **_bounds("lost", share.interval), "lost_of": share.own}
-                found |= {"lost_from": share.source, "lost_queries": share.queries}
+                found |= _figure("lost", share.lost, share.interval)
+                found |= {"lost_of": share.own, "lost_from": share.source, "lost_queries": share.queries}
             if missed := audit.blind_missed:
-                found |= {"missed": missed["model"], **_bounds("missed", missed["interval"])}
+                found |= _figure("missed", missed["model"], missed["interval"])
             yield found
 
     @property
@@ -95,20 +91,20 @@ class Comparison:
         first, source = self._first, self.table["lost_from"]
         fair = f"the first {len(first.rivals)} guesses"
         parts = [
-            f"Scores in per cent on {len(first.test):,} test queries ({first.title}).",
+            f"Scores in per cent on {len(first.test):,} test queries ({first.references.title}).",
             f"The first {len(first.blind)} rows never see the video; Ordered knows each query's place among "
             "its video's queries, and the oracle is chosen on the test split.",
         ]
         if people := first.people:
             parts.append(f"Another person is from Otani et al. (2020), on {people['queries']:,} queries.")
         parts += [
-            f"The columns after mIoU are of {MAIN_METRIC}; brackets hold paired 95% intervals over videos.",
+            f"The columns after mIoU use {MAIN_METRIC}; brackets hold paired 95% intervals over videos.",
             f"Over guessing: the lead over {GUESSES[first.best_rival()][0]}, the best of {fair}.",
         ]
         if len(self.audits) > 1:
             parts.append(f"To best: the gap to {self.best}, with no allowance for the number of models.")
         if source.notna().any():
-            parts.append("From video: the points lost with answers made on another video of like length.")
+            parts.append("From video: the points lost with answers made on another video of similar length.")
         if len(twins := self.table["lost_queries"][source == "twins"]):
             parts.append(f"†Only on the {twins.iloc[0]:,.0f} queries whose sentence recurs on such a video.")
         if missed := first.blind_missed:
@@ -121,17 +117,16 @@ class Comparison:
     @property
     def notes(self) -> list[str]:
         """What the table does not show: broken answers, and shares that cannot be told or need a check."""
-        notes = [f"{name}: {note}" for name, audit in self.audits.items() for note in warnings(audit.main)]
+        notes = warnings(self._first.main)
         for name, audit in self.audits.items():
-            if audit.control and not audit.control.confirmed and not audit.control.share.shown:
-                notes.append(f"{name}: {audit.answers['video']}")
+            verdict, check = doubt(audit.main)
+            own = [f"{verdict} {check}"] if verdict or (check and audit.control) else []
+            notes += [f"{name}: {note.strip()}" for note in (*broken_answers(audit.main), *own)]
         if untold := [name for name, audit in self.audits.items() if not audit.video_share]:
             notes.append(
                 f"The video's share cannot be told for {', '.join(untold)}. Run each on the test that "
                 "`vmrlib generate --protocol wrong-video` writes, and add --control NAME=FILE."
             )
-        if shared := self._first.shared:
-            notes.append(f"Videos in both splits: {len(shared):,}.")
         return notes
 
     def as_dict(self) -> dict[str, Any]:
@@ -159,12 +154,13 @@ class Comparison:
         return compare_table.html_table(self.table, self.caption)
 
 
-def _bounds(column: str, interval: Sequence[float] | None) -> dict[str, float]:
-    return {f"{column}_low": interval[0], f"{column}_high": interval[1]} if interval else {}
+def _figure(column: str, value: float, interval: Sequence[float] | None) -> dict[str, float]:
+    low, high = interval or (np.nan, np.nan)
+    return {column: value, f"{column}_low": low, f"{column}_high": high}
 
 
 def compare(
-    predictions: Mapping[str, Answers] | Sequence[PathLike | Release] | None = None,
+    predictions: Mapping[str, Answers] | Sequence[PathLike] | None = None,
     dataset: str | Dataset | None = None,
     train: PathLike | Annotations | None = None,
     test: PathLike | Annotations | None = None,
@@ -183,7 +179,7 @@ def compare(
     a .tex, .csv or .html file to write the table to.
     """
     if predictions is None:
-        predictions = [release for release in RELEASES if release.dataset == dataset]
+        predictions = {release.model: release for release in RELEASES if release.dataset == dataset}
     models = dict(predictions) if isinstance(predictions, Mapping) else named(predictions)
     controls = controls or {}
     if not models:
@@ -193,16 +189,17 @@ def compare(
             f"no model is named {unknown[0]!r}; give --control NAME=FILE for {', '.join(models)}"
         )
     if out is not None:
-        lengths = [durations] if isinstance(durations, PathLike) else durations
-        inputs = [
-            f
-            for f in (train, test, *lengths, *models.values(), *controls.values())
-            if isinstance(f, PathLike)
-        ]
-        check_output(Path(out), inputs, list(compare_table.WRITERS), compare_table.is_ours, "table")
+        check_output(Path(out), list(compare_table.WRITERS), compare_table.is_ours, "table")
 
-    readings, data = _readings(models, unit, fps), references(dataset, train, test, durations)
-    files = {name: given.path if isinstance(given, Release) else given for name, given in models.items()}
+    units = _spread(unit, [name for name in models if isinstance(models[name], PathLike)], "--unit", "file")
+    rates = _spread(fps, [name for name in units if units[name] == "frames"], "--fps", "file in frames")
+    files: dict[str, Any] = {}
+    readings = {}
+    for name, given in models.items():
+        files[name], readings[name] = given, {"unit": units.get(name), "fps": rates.get(name)}
+        if isinstance(given, Release):  # which knows its own
+            files[name], readings[name] = given.path, {"unit": given.unit, "fps": given.fps}
+    data = references(dataset, train, test, durations)
     scored = {name: evaluate(data.test, files[name], subset=subset, **readings[name]) for name in models}
     rows = np.all([found.rows for found in scored.values()], axis=0)
     if not rows.any():
@@ -220,43 +217,21 @@ def compare(
     return result
 
 
-def named(files: Sequence[PathLike | Release]) -> dict[str, Any]:
+def named(files: Sequence[PathLike]) -> dict[str, Any]:
     """Each file under its name: NAME of NAME=FILE, or its stem, or its whole path if stems are shared."""
-    pairs: list[tuple[str, Any]] = []
-    stems = [Path(file).stem for file in files if not isinstance(file, Release)]
-    for file in files:
-        if isinstance(file, Release):
-            pairs.append((file.model, file))
-        elif isinstance(file, str) and "=" in file and not Path(file).exists():
-            name, path = file.split("=", 1)
-            pairs.append((name, path))
-        else:
-            stem = Path(file).stem
-            pairs.append((stem if stems.count(stem) == 1 else str(Path(file).with_suffix("")), file))
-    names = [name for name, _ in pairs]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise VmrlibError(f"two files are named {twice[0]!r}; tell them apart as NAME=FILE")
-    return dict(pairs)
+    found, stems = {}, [Path(file).stem for file in files]
+    for file, stem in zip(map(str, files), stems, strict=True):
+        name = stem if stems.count(stem) == 1 else str(Path(file).with_suffix(""))
+        name, path = file.split("=", 1) if "=" in file and not Path(file).exists() else (name, file)
+        if name in found:
+            raise VmrlibError(f"two files are named {name!r}; tell them apart as NAME=FILE")
+        found[name] = path
+    return found
 
 
-def _readings(
-    models: dict[str, Answers], unit: str | Sequence[str] | None, fps: float | Sequence[float] | None
-) -> dict[str, dict[str, Any]]:
-    """Each model's `unit` and `fps`. A release knows its own."""
-
-    def spread(given: Any, names: list[str], option: str, what: str) -> dict[str, Any]:
-        values = np.atleast_1d(given).tolist()
-        if len(values) not in (1, len(names)) or (given is not None and not names):
-            raise VmrlibError(f"{option} takes one value, or one for each {what}; there are {len(names)}")
-        return dict(zip(names, values * len(names), strict=False))
-
-    units = spread(
-        unit, [name for name, given in models.items() if isinstance(given, PathLike)], "--unit", "file"
-    )
-    rates = spread(fps, [name for name in units if units[name] == "frames"], "--fps", "file in frames")
-    return {
-        name: {"unit": given.unit, "fps": given.fps}
-        if isinstance(given, Release)
-        else {"unit": units.get(name), "fps": rates.get(name)}
-        for name, given in models.items()
-    }
+def _spread(given: Any, names: list[str], option: str, what: str) -> dict[str, Any]:
+    """The option's value for each of the names, from one for all or one for each."""
+    values = np.atleast_1d(given).tolist()
+    if len(values) not in (1, len(names)) or (given is not None and not names):
+        raise VmrlibError(f"{option} takes one value, or one for each {what}; there are {len(names)}")
+    return dict(zip(names, values * len(names), strict=False))

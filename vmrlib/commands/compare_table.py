@@ -35,10 +35,8 @@ body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; font: 1rem/1.4 syst
 div { overflow-x: auto }
 table { width: 100%; border-collapse: collapse; border-block: 2px solid; font-variant-numeric: tabular-nums }
 th, td { padding: .3em .6em; text-align: right; white-space: nowrap }
-tr > :first-child { text-align: left }
 tbody { border-top: 1px solid }
-tbody th { font-weight: 400 }
-p { font-size: .88em }
+tbody th { font-weight: 400; text-align: left }
 </style>
 """
 
@@ -68,17 +66,14 @@ def cells(table: pd.DataFrame) -> pd.DataFrame:
             for value, mark, low, high in zip(*parts, strict=True)
         ]
     found["Missed"] = shown("missed")
-    return pd.DataFrame(
-        {heading: text for heading, text in found.items() if any(text)}, table.index.rename(None)
-    )
+    filled = {heading: text for heading, text in found.items() if any(text)}
+    return pd.DataFrame(filled, table.index.rename(None))
 
 
 def terminal(table: pd.DataFrame, caption: str, notes: Sequence[str]) -> str:
-    text = cells(table).to_string().replace("−", "-")
-    lines = [line.rstrip() for line in text.splitlines()]
-    return "\n".join(
-        [*lines, "", *(textwrap.fill(note, 100, break_on_hyphens=False) for note in (caption, *notes))]
-    )
+    lines = [line.rstrip() for line in cells(table).to_string().replace("−", "-").splitlines()]
+    below = [textwrap.fill(note, 100, break_on_hyphens=False) for note in (caption, *notes)]
+    return "\n".join([*lines, "", *below])
 
 
 def latex(table: pd.DataFrame, caption: str) -> str:
@@ -102,20 +97,7 @@ def csv(table: pd.DataFrame, caption: str) -> str:
 
 
 def html_table(table: pd.DataFrame, caption: str) -> str:
-    text = cells(table)
-    lines = [
-        "<div><table>",
-        "<thead><tr><th></th>",
-        *(f"<th>{heading}</th>" for heading in text),
-        "</tr></thead>",
-    ]
-    for _, group in text.groupby(table["kind"].to_numpy(), sort=False):
-        lines.append("<tbody>")
-        for name, *figures in group.itertuples():
-            row = "".join(f"<td>{figure}</td>" for figure in figures)
-            lines.append(f'<tr><th scope="row">{html.escape(name)}</th>{row}</tr>')
-        lines.append("</tbody>")
-    return "\n".join([*lines, "</table></div>", f"<p>{html.escape(caption)}</p>"])
+    return f"<div>{cells(table).to_html(border=0)}</div>\n<p>{html.escape(caption)}</p>"
 
 
 def page(table: pd.DataFrame, caption: str) -> str:
