@@ -170,6 +170,20 @@ def test_the_control_of_a_blind_reader_of_the_order_is_not_refused(write):
     assert audit(train=story("t"), test=test, predictions=own, control=control).video_share.lost == 0
 
 
+def test_ids_made_of_a_video_and_a_number(write):
+    def audited(test, spans_s):
+        rows = lines(test, spans_s)
+        rows = [entry | {"qid": f"{test.video[row]}_{row % 2}"} for row, entry in enumerate(rows)]
+        own, control = (write(rows, name) for name in "ab")
+        return audit(train=World(1).test, test=test, predictions=own, control=control)
+
+    # A fixed share of the video gives the same file on both tests.
+    world = World(0)
+    assert audited(world.test, world.mixture(0)).video_share.lost <= 0
+    with pytest.raises(VmrlibError, match="fits the right videos too well"):
+        audited(world.test, world.test.windows_s)
+
+
 def test_answers_to_another_split_are_no_control(audited):
     test, other = audited.test, World(2, videos=200).test
     elsewhere = replace(test, video=test.video + "x")

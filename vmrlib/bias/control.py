@@ -75,7 +75,7 @@ def with_control(
         right_s = spans_of(on_right[model.rows])
         # Ids made of a video and a number fit either test, though not with the same queries.
         misread = _equal(right_s, own_s) > MOSTLY > _equal(right_s, other_s)
-        if misread or (not share.shown and _watched(audit, right_s)):
+        if (misread and share.shown) or (not share.shown and _watched(audit, right_s)):
             raise VmrlibError(
                 f"{name} fits the right videos too well to have been made without them; {_RERUN}. If it "
                 "was, give each answer the `vid` that it was made on."

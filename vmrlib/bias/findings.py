@@ -67,9 +67,8 @@ class Audit:
     @cached_property
     def shared(self) -> list[tuple[str, int, int]]:
         """Each video that is in both splits, edited or not, with its numbers of training and test queries."""
-        train, test = (
-            Counter(v.removeprefix("v_") for v in split.source) for split in (self.train, self.test)
-        )
+        train = Counter(video.removeprefix("v_") for video in self.train.source)
+        test = Counter(video.removeprefix("v_") for video in self.test.source)
         names = {video.removeprefix("v_"): video for video in self.test.source}
         return [(names[key], train[key], queries) for key, queries in test.most_common() if key in train]
 
@@ -120,16 +119,11 @@ class Audit:
             return None
         rows = ~np.isnan(self.people_per_query[MAIN_METRIC])
         values = {metric: column[rows] for metric, column in self.people_per_query.items()}
-        beside = {"blind": self.blind[self.best_rival()], "model": self.model}
-        return {
-            "queries": int(rows.sum()),
-            **{metric: float(column.mean()) for metric, column in values.items()},
-            "intervals": {m: trusted_interval(column, self.test.video[rows]) for m, column in values.items()},
-            **{
-                name: found and float(found.per_query[MAIN_METRIC][rows].mean())
-                for name, found in beside.items()
-            },
-        }
+        found: dict[str, Any] = {"queries": int(rows.sum())} | {m: float(v.mean()) for m, v in values.items()}
+        found["intervals"] = {m: trusted_interval(v, self.test.video[rows]) for m, v in values.items()}
+        for name, other in ("blind", self.blind[self.best_rival()]), ("model", self.model):
+            found[name] = other and float(other.per_query[MAIN_METRIC][rows].mean())
+        return found
 
     @cached_property
     def video_share(self) -> VideoShare | None:
@@ -143,17 +137,13 @@ class Audit:
         """By metric, the model's paired lead over the rival that is best at it."""
         if self.model is None:
             return {}
-        best = {metric: self.best_rival(metric) for metric in HEADLINE_METRICS}
-        leads = [self.model.per_query[m] - self.blind[name].per_query[m] for m, name in best.items()]
-        bounds = np.transpose(interval(np.column_stack(leads), self.test.video)).tolist()
-        return {
-            metric: {
-                "baseline": name,
-                "margin": float(lead.mean()),
-                "interval": low_high if self.model.intervals else None,
-            }
-            for (metric, name), lead, low_high in zip(best.items(), leads, bounds, strict=True)
-        }
+        found = {}
+        for metric in HEADLINE_METRICS:
+            name = self.best_rival(metric)
+            lead = self.model.per_query[metric] - self.blind[name].per_query[metric]
+            bounds = list(interval(lead, self.test.video)) if self.model.intervals else None
+            found[metric] = {"baseline": name, "margin": float(lead.mean()), "interval": bounds}
+        return found
 
     @cached_property
     def blind_missed(self) -> dict[str, Any] | None:

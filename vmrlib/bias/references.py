@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -42,11 +42,7 @@ class References:
 
     def blind(self, rows: np.ndarray) -> dict[str, Evaluation]:
         """Each guess's scores on the test queries in the mask `rows`."""
-        test = self.test[rows]
-        return {
-            name: _evaluated(test, {metric: spans_s[rows] for metric, spans_s in guess.items()})
-            for name, guess in self.guesses.items()
-        }
+        return {name: _evaluated(self.test[rows], guess, rows) for name, guess in self.guesses.items()}
 
     @cached_property
     def people_s(self) -> np.ndarray | None:
@@ -60,19 +56,15 @@ class References:
             return None
 
 
-def _evaluated(test: Annotations, spans_s: dict[str, np.ndarray]) -> Evaluation:
+def _evaluated(test: Annotations, guess: dict[str, np.ndarray], rows: np.ndarray) -> Evaluation:
     """Scores of the spans chosen for R1@0.5, but for the metrics that have spans of their own."""
-    found = evaluate(test, Predictions(spans_s[MAIN_METRIC][:, None]))
-    own = {metric: headline(s, test)[metric] for metric, s in spans_s.items() if metric != MAIN_METRIC}
-    if not own:
-        return found
-    bounds = np.transpose(interval(np.column_stack(list(own.values())), test.video)).tolist()
-    return replace(
-        found,
-        per_query=found.per_query | own,
-        scores=found.scores | {metric: float(values.mean()) for metric, values in own.items()},
-        intervals=found.intervals and found.intervals | dict(zip(own, map(tuple, bounds), strict=True)),
-    )
+    found = evaluate(test, Predictions(guess[MAIN_METRIC][rows, None]))
+    for metric in guess.keys() - {MAIN_METRIC}:
+        values = found.per_query[metric] = headline(guess[metric][rows], test)[metric]
+        found.scores[metric] = float(values.mean())
+        if found.intervals:
+            found.intervals[metric] = interval(values, test.video)
+    return found
 
 
 def headline(spans_s: np.ndarray, test: Annotations) -> dict[str, np.ndarray]:
