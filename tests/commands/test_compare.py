@@ -65,6 +65,12 @@ def test_a_table_worked_by_hand(files):
     assert "cannot be told for habit" in " ".join(str(result).split())
 
 
+def test_a_few_videos_give_a_margin_without_an_interval(files, write):
+    few = write([{"qid": row, "pred_relevant_windows": [LATE]} for row in range(8, 12)], "few.jsonl")
+    row = vmrlib.compare([few], **files["splits"], subset=True).table.loc["few"]
+    assert row["margin"] == 0 and np.isnan(row["margin_low"])
+
+
 def test_files_in_different_units(files, capsys):
     found = run(
         files, capsys, files["good"], f"Ours={files['frames']}", "--unit", "seconds,frames", "--fps", "2"

@@ -23,7 +23,7 @@ from vmrlib.data.predictions import Predictions
 from vmrlib.data.readers import PathLike
 from vmrlib.errors import VmrlibError
 from vmrlib.evaluation import evaluate
-from vmrlib.metrics import HEADLINE_METRICS
+from vmrlib.metrics import HEADLINE_METRICS, MIN_VIDEOS
 
 type Answers = PathLike | Predictions | Release
 
@@ -75,7 +75,8 @@ class Comparison:
             yield row("Another person", "people", first.people)
         for name, audit in self.audits.items():
             lead, found = audit.margins[MAIN_METRIC], row(name, "model", audit.model)
-            found |= _figure("margin", lead["margin"], lead["interval"])
+            trusted = audit.main["videos"]["test"] >= MIN_VIDEOS  # a table for a paper carries no warning
+            found |= _figure("margin", lead["margin"], lead["interval"] if trusted else None)
             if name != self.best:
                 gap = self.difference(name, self.best)
                 found |= _figure("to_best", gap["difference"], gap["interval"])
@@ -109,7 +110,7 @@ class Comparison:
             parts.append(f"†Only on the {twins.iloc[0]:,.0f} queries whose sentence recurs on such a video.")
         if missed := first.blind_missed:
             parts.append(
-                f"Missed: the score on the {missed['queries']:,} queries that {fair} all miss, for which "
+                f"Missed: the score on the queries that {fair} all miss ({missed['queries']:,}), for which "
                 "the oracle is chosen anew."
             )
         return " ".join(parts)
