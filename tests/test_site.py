@@ -83,7 +83,14 @@ def test_links_lead_somewhere_and_nothing_loads_from_the_network(site):
 
 def test_a_broken_link_or_equation_fails_the_build(tmp_path):
     (tmp_path / "docs").mkdir()
-    for name in ("run_all.sh", ".python-version", "pyproject.toml", "CHANGELOG.md", "docs/conf.py", "docs/site.css"):
+    for name in (
+        "run_all.sh",
+        ".python-version",
+        "pyproject.toml",
+        "CHANGELOG.md",
+        "docs/conf.py",
+        "docs/site.css",
+    ):
         shutil.copy(ROOT / name, tmp_path / name)
     (tmp_path / "README.md").write_text("# Front\n\n[A page](docs/gone.md) [A heading](docs/a.md#renamed)")
     (tmp_path / "docs/a.md").write_text("# A page")

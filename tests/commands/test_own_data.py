@@ -14,6 +14,8 @@ from vmrlib.commands.limits import best_iou
 from vmrlib.data.annotations import Annotations
 from vmrlib.data.features import inspect_features, open_features
 from vmrlib.errors import VmrlibError
+from vmrlib.models.viga import ViGA
+from vmrlib.runs.saved import SavedModel
 
 
 def hdf5(path, arrays):
@@ -66,11 +68,19 @@ def test_short_moments_in_long_videos_get_enough_clips(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "model, rows, warning", [("viga", 48, "length_fractions"), ("clip-span", 8, "rows are too far apart")]
+    "model, rows, warning",
+    [(ViGA(width=8, hidden=8), 48, "length_fractions"), ("clip-span", 8, "rows are too far apart")],
 )
 def test_other_low_ceilings_name_their_cause(tmp_path, model, rows, warning):
     queries, arrays = collection([48] * 8, 2, rows)
     assert warning in str(train(queries, hdf5(tmp_path / "f.h5", arrays), tmp_path / "out", model))
+
+
+def test_vigas_window_lengths_follow_the_training_moments(tmp_path):
+    queries, arrays = collection([48] * 8, 2, 48)
+    training = train(queries, hdf5(tmp_path / "f.h5", arrays), tmp_path / "out", "viga")
+    lengths = SavedModel.load(training.out).model.architecture.length_fractions
+    assert lengths == pytest.approx([2 / 48], abs=1e-3) and "length_fractions" not in str(training)
 
 
 def test_2d_tan_gets_a_finer_map(tmp_path):

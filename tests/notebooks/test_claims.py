@@ -41,7 +41,8 @@ def test_the_readme_and_the_docs_quote_the_committed_results(verdicts):
         assert line.endswith(f"| {' | '.join(str(count.get(name, 0)) for count in counts)} |")
 
     recipe = gains["R1@0.5"].xs("recipe", level="method")
-    text = read_table(PUBLIC / "blind_baselines.csv", 1, 3)["R1@0.5"]["ActivityNet", "val_2", "text"]
+    margins, twins = (read_table(PUBLIC / f"audit_{name}.csv", 1, 2) for name in ("margins", "twins"))
+    models = [("Charades-STA", "TimeChat-7B (paper)"), ("Charades-STA", "NumPro-FT")]
     leak = read_table(PUBLIC / "redis_readings.csv", 2, 2)["ours", "R1@0.5"]["annotated times"]
     count = counts[0]
     real_leak = read_table(folders[1] / "redis_readings.csv", 2, 2)["gain over best fixed span"]
@@ -50,7 +51,11 @@ def test_the_readme_and_the_docs_quote_the_committed_results(verdicts):
     assert verdicts.loc["DEA helps on a resplit", "for"] == 0
     assert not verdicts.filter(like="The method helps", axis=0)["for"].any()
     for quoted in (
-        f"alone scores {text:.1f} on ActivityNet",
+        f"never sees the video scores {margins['guess'][models[0]]:.1f} on Charades-STA",
+        "TimeChat scores {:.1f} and NumPro-FT {:.1f}".format(*margins["R1@0.5"][models]),
+        "they lose {:.1f} and {:.1f} points".format(*twins["lost"][models]),
+        f"beat guessing by over {int(margins['margin']['QVHighlights'].min())} points",
+        f"On ActivityNet that guess scores {margins['guess']['ActivityNet', 'NumPro-FT']:.1f}",
         f"no query scores {leak['trained on it without queries']:.1f}",
         f"{recipe['Charades-CD']:.1f} points on Charades-CD and {recipe['ActivityNet-CD']:.1f} on",
         f"{recipe['Charades-CLIP, resplit']:.1f} on a resplit",

@@ -129,6 +129,8 @@ def train(
         check_lengths=check_lengths,
     )
     feeder = feeder_for(corpus, choose_device(device))  # meets any other fault before anything is written
+    if isinstance(model, str):
+        architecture = settings.architecture(model, "", corpus.splits["train"])
     sized = limits.fitted(architecture, feeder) if is_default else architecture
     sized = sized if max_clips is None else limits.as_asked(sized, max_clips)
     if sized.max_clips != architecture.max_clips:
