@@ -165,8 +165,8 @@ def evaluate(
         rule=truth.rule,
     )
     values = {name: column for name, column in values.items() if not np.isnan(column).all()}
-    videos = len(set(truth.video))
-    low, high = metrics.interval(np.column_stack(list(values.values())), truth.video, seed=seed)
+    videos = len(set(truth.source))  # edits of one video are related, so they are resampled together
+    low, high = metrics.interval(np.column_stack(list(values.values())), truth.source, seed=seed)
     intervals = dict(zip(values, zip(low.tolist(), high.tolist(), strict=True), strict=True))
     if not (end_s > 1).any() and (end_s > 0).any() and np.median(truth.duration_s) > 2:
         logging.getLogger(__name__).warning("No prediction ends after 1 s: are they fractions, not seconds?")

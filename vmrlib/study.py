@@ -187,7 +187,7 @@ class Study:
         first = Run(
             self.corpus(dataset), model, self.profile.schedule(name, dataset), method.first_stage or method
         )
-        runs = [replace(first, **{"seed": seed} | changes) for seed in self.seeds]
+        runs = [replace(replace(first, seed=seed), **changes) for seed in self.seeds]
         if method.first_stage is None:
             return runs
         return [self.profile.continued(run, method, _BasesReversed()) for run in runs]

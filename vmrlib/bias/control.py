@@ -102,7 +102,8 @@ def _named(path: Path, test: Annotations, usual: Annotations) -> Annotations | N
     row_of_video |= {video: row for row, video in enumerate(test.video)}
     rows, named = np.array([row_of_video[video] for video in usual.video]), np.zeros(len(test), bool)
     for record in (record for name, text in read_texts(path) for record in read_records(text, name)):
-        row, video = row_of_id.get(str(record["qid" if "qid" in record else "id"])), str(record["video"])
+        key, video = str(record["qid" if "qid" in record else "id"]), str(record["video"])
+        row = row_of_id.get(key if record.names.get("qid") == "qid" else test.qid_of_id.get(key, key))
         other = row_of_video.get(video, row_of_video.get(bare_video(video)))
         if row is None or other is None:
             return None

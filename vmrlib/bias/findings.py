@@ -93,7 +93,7 @@ class Audit:
         credit = from_twins(self.test, spans_of(self.blind[LEAK].predictions))
         return {
             "gain": float(gain.mean()),
-            "interval": trusted_interval(gain, self.test.video),
+            "interval": trusted_interval(gain, self.test.source),
             "twins": credit.lost if credit and credit.shown else None,
         }
 
@@ -120,7 +120,7 @@ class Audit:
         rows = ~np.isnan(self.people_per_query[MAIN_METRIC])
         values = {metric: column[rows] for metric, column in self.people_per_query.items()}
         found: dict[str, Any] = {"queries": int(rows.sum())} | {m: float(v.mean()) for m, v in values.items()}
-        found["intervals"] = {m: trusted_interval(v, self.test.video[rows]) for m, v in values.items()}
+        found["intervals"] = {m: trusted_interval(v, self.test.source[rows]) for m, v in values.items()}
         for name, other in ("blind", self.blind[self.best_rival()]), ("model", self.model):
             found[name] = other and float(other.per_query[MAIN_METRIC][rows].mean())
         return found
@@ -141,7 +141,7 @@ class Audit:
         for metric in HEADLINE_METRICS:
             name = self.best_rival(metric)
             lead = self.model.per_query[metric] - self.blind[name].per_query[metric]
-            bounds = list(interval(lead, self.test.video)) if self.model.intervals else None
+            bounds = list(interval(lead, self.test.source)) if self.model.intervals else None
             found[metric] = {"baseline": name, "margin": float(lead.mean()), "interval": bounds}
         return found
 
@@ -158,7 +158,7 @@ class Audit:
         return {
             "queries": len(missed),
             "model": float(scores.mean()),
-            "interval": trusted_interval(scores, missed.video),
+            "interval": trusted_interval(scores, missed.source),
             ORACLE: float(100 * hits(missed).mean(axis=0).max()),
         }
 
@@ -204,7 +204,7 @@ class Audit:
             model, blind = (one.per_query[MAIN_METRIC] for one in (self.model, self.blind[self.best_rival()]))
             found["blind_missed"] = self.blind_missed
             for key, masks in groups.masks(self.test).items():
-                found[key] = groups.compare(model, blind, self.test.video, masks)
+                found[key] = groups.compare(model, blind, self.test.source, masks)
         return found
 
     def as_dict(self) -> dict[str, Any]:

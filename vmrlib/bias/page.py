@@ -45,7 +45,7 @@ def render(audit: Audit, files: Mapping[str, str]) -> str:
         "score": lambda value: f"{value:z.1f}".replace("-", "−"),
         "signed": lambda value: f"{value:+z.1f}".replace("-", "−"),
     }
-    pages.tests["nan"] = np.isnan
+    pages.tests["nan"] = lambda value: np.isnan(value)
     found = audit.as_dict()
     return pages.get_template("page.html.jinja").render(
         found,

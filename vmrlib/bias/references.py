@@ -50,7 +50,7 @@ class References:
         if not any(entry["dataset"] == self.benchmark for entry in CATALOG["reannotations"].values()):
             return None
         try:
-            return reannotations(str(self.benchmark))
+            return reannotations(str(self.benchmark), self.test)
         except VmrlibError as error:  # the rest of an audit needs no network
             logging.getLogger(__name__).warning("People's agreement is left out: %s", error)
             return None
@@ -63,7 +63,7 @@ def _evaluated(test: Annotations, guess: dict[str, np.ndarray], rows: np.ndarray
         values = found.per_query[metric] = headline(guess[metric][rows], test)[metric]
         found.scores[metric] = float(values.mean())
         if found.intervals:
-            found.intervals[metric] = interval(values, test.video)
+            found.intervals[metric] = interval(values, test.source)
     return found
 
 

@@ -54,7 +54,7 @@ class Comparison:
         """One model's paired lead over another, on all queries or on those in the mask `rows`."""
         picked = slice(None) if rows is None else rows
         lead = (self._values(first, metric) - self._values(second, metric))[picked]
-        bounds = trusted_interval(lead, self._first.test.video[picked])
+        bounds = trusted_interval(lead, self._first.test.source[picked])
         return {"first": first, "second": second, "difference": float(lead.mean()), "interval": bounds}
 
     @cached_property
@@ -195,7 +195,7 @@ def compare(
     units = _spread(unit, [name for name in models if isinstance(models[name], PathLike)], "--unit", "file")
     rates = _spread(fps, [name for name in units if units[name] == "frames"], "--fps", "file in frames")
     files: dict[str, Any] = {}
-    readings = {}
+    readings: dict[str, dict[str, Any]] = {}
     for name, given in models.items():
         files[name], readings[name] = given, {"unit": units.get(name), "fps": rates.get(name)}
         if isinstance(given, Release):  # which knows its own

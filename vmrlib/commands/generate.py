@@ -97,7 +97,8 @@ def _reverse_density(
         # The unit is not guessed from the truth, which a biased model may be far from.
         first_s = read_predictions(predictions, annotations, unit=unit or "seconds", fps=fps).spans_s[:, 0]
         spans = np.clip(first_s / annotations.duration_s[:, None], 0, 1)
-    if not len(spans := spans[spans[:, 1] > spans[:, 0]]):
+    spans = spans[spans[:, 1] > spans[:, 0]]
+    if not len(spans):
         raise VmrlibError(
             f"{predictions or 'The annotations'}: no span lies inside its video, so none can be avoided."
         )

@@ -91,10 +91,10 @@ def released_predictions(dataset: str) -> Path:
     return releases[dataset].path
 
 
-def reannotations(dataset: str) -> np.ndarray:
+def reannotations(dataset: str, test: Annotations | None = None) -> np.ndarray:
     """Otani et al.'s five people's spans for each row of the main test split, in seconds: (n, 5, 2).
 
-    They labelled a sample of the queries; the other rows are NaN.
+    They labelled a sample of the queries; the other rows are NaN. `test` saves reading the split again.
     """
     files = [name for name, entry in CATALOG["reannotations"].items() if entry["dataset"] == dataset]
     if not files:
@@ -106,6 +106,6 @@ def reannotations(dataset: str) -> np.ndarray:
             for row in csv.DictReader(lines):
                 key = video_id(row["video_id"]), row["description"].strip()
                 percent[key].append((float(row["start"]), float(row["end"])))
-    test = load_split(dataset)
+    test = load_split(dataset) if test is None else test
     keys = zip((video.removeprefix("v_") for video in test.video), test.query, strict=True)
     return padded([percent[key] for key in keys], 2) / 100 * test.duration_s[:, None, None]

@@ -41,14 +41,15 @@ class Pattern:
 
     def is_kept_in(self, given: Self) -> bool:
         own, other = np.array(self.mean), np.array(given.mean)
-        return own @ other > KEPT_ERRORS * np.linalg.norm(own) * np.linalg.norm(other) / np.sqrt(len(own))
+        chance = np.linalg.norm(own) * np.linalg.norm(other) / np.sqrt(len(own))
+        return bool(own @ other > KEPT_ERRORS * chance)
 
     def is_lost_in(self, given: Self, counts: tuple[int, int]) -> bool:
         own, other = np.array(self.mean), np.array(given.mean)
         likeness, lengths = own @ other, np.linalg.norm(own) * np.linalg.norm(other)
         chance = np.linalg.norm(own) / np.sqrt(len(own))  # with few channels, any two videos may be unlike
         error = max(self.deviation, chance) * np.sqrt(1 / counts[0] + 1 / counts[1])
-        return (
+        return bool(
             likeness < MIN_LIKENESS_SHARE * self.likeness
             and likeness < MIN_CORRELATION * lengths
             and likeness < self.likeness - STANDARD_ERRORS * error

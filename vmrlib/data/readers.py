@@ -56,7 +56,7 @@ def read_annotations(
     for record in read_records(text, name):
         with at(record.place):
             windows_s = _windows(record) if labelled else []
-            videos.append(video := intern(_video(record)))
+            videos.append(video := intern(video_of(record)))
             queries.append(_query(record))
             ids.append(_id(record, video))
             sources.append(video_id(record["source"]) if "source" in record else video)
@@ -97,12 +97,12 @@ def read_durations(paths: _Paths) -> dict[str, float]:
                 if "duration" not in record and "value" not in record.fields:
                     raise Malformed(record.lacks("duration", "duration or length"))
                 written = record.get("duration", record.fields.get("value"))
-                if clash := _note_duration(known_s, _video(record), positive(written, "duration")):
+                if clash := _note_duration(known_s, video_of(record), positive(written, "duration")):
                     raise Malformed(clash)
     return known_s
 
 
-def _video(record: Record) -> str:
+def video_of(record: Record) -> str:
     """The video, named with its crop if times count from one. Charades and UniTime call it `id`."""
     if "video" not in record and "id" not in record:
         raise Malformed(record.lacks("video", "video or vid"))

@@ -16,7 +16,7 @@ _THOUSANDS = re.compile(r"(?<=\d)(,(?=\d{3}\.)|\.(?=\d{3},)|\s(?=\d{3}\b))")
 
 def read_table(text: str, name: str) -> Entries:
     """(place, {heading: cell}) for each row below the header."""
-    skipped, delimiter, header = _find_header(text, name)
+    skipped, delimiter, header = find_header(text, name)
     headings = _headings(next(islice(lines_of(text), skipped - 1, None)), delimiter)
     times = [heading for heading, role in zip(headings, header, strict=True) if role in TIME_ROLES]
     needed = max(column for column, role in enumerate(header) if role)
@@ -51,7 +51,7 @@ def read_table(text: str, name: str) -> Entries:
         yield place, row
 
 
-def _find_header(text: str, name: str) -> tuple[int, str, list[str]]:
+def find_header(text: str, name: str) -> tuple[int, str, list[str]]:
     """The header's line number, its delimiter, and each column's role ("" for one that is not read)."""
     options = [
         (line, delimiter, _headings(content, delimiter))

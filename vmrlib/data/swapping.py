@@ -10,9 +10,9 @@ from typing import Any
 
 from vmrlib.data import layouts, parsing
 from vmrlib.data.fields import role_of
-from vmrlib.data.readers import _video
+from vmrlib.data.readers import video_of
 from vmrlib.data.records import Record
-from vmrlib.data.spreadsheet import _find_header
+from vmrlib.data.spreadsheet import find_header
 
 _ABOUT_VIDEO = ("video", "duration", "crop_start", "crop_end")  # roles, in `fields`
 _ALSO_ABOUT_VIDEO = re.compile(r"(\w+_)?fps|num_(frames|segments)|dl_link")
@@ -66,7 +66,7 @@ def _named(entry: dict[str, Any]) -> str:
     """The video that a record's own fields name, or "" if they name none."""
     record = Record("", layouts.with_crop(entry))
     try:
-        return _video(record) if "video" in record or "id" in record else ""
+        return video_of(record) if "video" in record or "id" in record else ""
     except ValueError:
         return ""
 
@@ -88,7 +88,7 @@ def _is_video(record: Record) -> bool:
 
 
 def _table(text: str, name: str, swap: Mapping[str, str]) -> str:
-    skipped, delimiter, header = _find_header(text, name)
+    skipped, delimiter, header = find_header(text, name)
     *head, body = text.split("\n", skipped)
     rows = list(csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True))
     filled = [(row, dict(zip(header, row, strict=False))) for row in rows if "".join(row).strip()]

@@ -21,7 +21,7 @@ METHOD = f"Scores are in per cent, averaged over seeds, at the epoch of best val
 
 def summary(scores: pd.DataFrame, metrics: Sequence[str] = HEADLINE_METRICS, main: str = R1) -> pd.DataFrame:
     """Each metric's mean over queries and seeds, with an interval beside the `main` one."""
-    found = {}
+    found: dict[tuple, dict[str, Any]] = {}
     for key, seeds in _by_seed(scores).items():
         row = found[key] = {}
         for metric in metrics:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.utils import deterministic
 
 from vmrlib.errors import VmrlibError
 from vmrlib.runs.corpus import Corpus, Feeder
@@ -64,7 +65,8 @@ def in_fixed_order(device: torch.device) -> Iterator[None]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
     was = torch.get_deterministic_debug_mode()
     torch.set_deterministic_debug_mode(max(was, 1))  # a kernel with no such form warns, and still runs
-    torch.utils.deterministic.fill_uninitialized_memory = False  # a check that costs a kernel for each tensor
+    # Otherwise each new tensor would first be filled, at the cost of a kernel.
+    deterministic.fill_uninitialized_memory = False  # type: ignore[attr-defined]
     try:
         with torch.cuda.device(device), torch.random.fork_rng([device]):
             yield

@@ -12,7 +12,7 @@ import numpy as np
 from vmrlib.bias.resplit import resplit
 from vmrlib.data.annotations import GLANCE, Annotations, Dataset
 from vmrlib.data.catalog import DATASETS, load_dataset
-from vmrlib.data.feature_files import Parts, gathered
+from vmrlib.data.feature_files import FeatureFiles, Parts, gathered
 from vmrlib.data.features import Centred, FeatureSource, StoredFeatures, inspect_features, open_features
 from vmrlib.data.generator import generate
 from vmrlib.data.kinds import Kind, check_parts, describe
@@ -74,8 +74,9 @@ def open_corpus(
 
     def opened(what: str, given: Features, per_query: bool = False, centre: bool = False) -> FeatureSource:
         duration_s = _durations(queries, per_query)
+        kinds: tuple[FeatureFiles, ...] = ()
         if hasattr(given, "load"):
-            source, kinds = cast(FeatureSource, given), ()
+            source = cast(FeatureSource, given)
         else:
             places = open_features(*([given] if isinstance(given, str | Path) else given)).kinds
             source = StoredFeatures(kinds := gathered(places, sorted(duration_s)))
