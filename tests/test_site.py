@@ -74,7 +74,7 @@ def test_links_lead_somewhere_and_nothing_loads_from_the_network(site):
         for tag, target in re.findall(r'<(\w+)\b[^>]*? (?:href|src)="([^"]*)"', page):
             url = urlsplit(unescape(target))
             if url.scheme or url.netloc:
-                assert tag == "a", (path, target)
+                assert tag == "a" or url.scheme == "data", (path, target)
                 continue
             file = (path.parent / unquote(url.path)).resolve() if url.path else path
             assert file.is_file(), (path, target)

@@ -21,7 +21,7 @@ _KINDS: dict[str, dict[str, Any]] = {
     "loss": {"facecolor": "#FCF9D9", "edgecolor": "0.3", "linestyle": ":", "linewidth": 1.2},
 }
 
-Boxes = Mapping[str, tuple[float, float, str, str]]  # name -> x, y, text, kind
+type Boxes = Mapping[str, tuple[float, float, str, str]]  # name -> x, y, text, kind
 
 
 def diagram(boxes: Boxes, paths: Sequence[str], headings: Mapping[str, float]) -> Figure:

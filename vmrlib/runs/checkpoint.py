@@ -17,7 +17,7 @@ from vmrlib.files import replacing
 
 WEIGHTS, CURVE, CHECKPOINT = "weights.safetensors", "curve.json", "checkpoint.safetensors"
 
-Curve = list[dict[str, float]]  # one row an epoch
+type Curve = list[dict[str, float]]  # one row an epoch
 
 
 @contextmanager

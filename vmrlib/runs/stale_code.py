@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
+from types import ModuleType
 
 import cloudpickle
 import loky
@@ -27,7 +28,7 @@ _IMPORT = re.compile(r"^ *(?:from|import) [^(\n]*(?:\([^)]*\))?", re.MULTILINE)
 def refuse_stale_code(runs: Sequence[Run], digests: Sequence[Digest]) -> None:
     """If a file that they use has been touched, a newer process has to give the runs the same names."""
     files = {file for digest in digests for file in digest.files}
-    modules = _own_modules(tuple(sys.modules))
+    modules = _own_modules(tuple(m for m in sys.modules.copy().values() if issubclass(type(m), ModuleType)))
     touched = {}
     for file in files | modules.keys():
         with suppress(OSError):
@@ -54,11 +55,11 @@ def _witness(touched: frozenset[tuple[str, float]]) -> tuple[loky.ProcessPoolExe
 
 
 @lru_cache(1)
-def _own_modules(names: tuple[str, ...]) -> dict[str, str]:
+def _own_modules(modules: tuple[ModuleType, ...]) -> dict[str, str]:
     """The file and the last name of each of these modules that belongs to no installed library."""
     found = {}
-    for name in names:
-        file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    for module in modules:
+        file, name = vars(module).get("__file__"), vars(module).get("__name__", "")
         if file and name != "__main__" and "-packages" not in file and not file.startswith(_STANDARD_LIBRARY):
             found[file] = name.rpartition(".")[2]
     return found
